@@ -1,0 +1,107 @@
+"""`GraphBuilder`: inputs, constants and building. The operators are in the sibling modules."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from webnn import _arguments as parse
+from webnn._arrays import snapshot
+from webnn._builder.elementwise import ElementwiseMethods
+from webnn._builder.layers import LayerMethods
+from webnn._builder.movement import MovementMethods
+from webnn._builder.operand import Operand
+from webnn._builder.recurrent import RecurrentMethods
+from webnn._builder.reduction import ReductionMethods
+from webnn._errors import InvalidStateError, ValidationError
+from webnn._model import Model, Value, needed_nodes, title
+from webnn._tensor import Tensor
+from webnn._types import DataTypeLike
+from webnn.ops._linear import require_whole_groups
+
+if TYPE_CHECKING:
+    from webnn._context import Context
+    from webnn._graph import Graph
+
+
+class GraphBuilder(
+    ElementwiseMethods, ReductionMethods, MovementMethods, LayerMethods, RecurrentMethods
+):
+    """Builds a graph operator by operator, checking each call as it is made.
+
+    Every operator takes a `label`, which error messages and `Graph.explain` repeat. A builder
+    needs a context only for `build`.
+    """
+
+    def __init__(self, context: Context | None = None) -> None:
+        super().__init__()
+        if context is not None:
+            if not hasattr(context, "_require_alive"):
+                raise parse.invalid("context", context, "a Context from webnn.create_context()")
+            context._require_alive()
+        self._context = context
+        self._inputs: dict[str, Value] = {}
+
+    def input(
+        self, name: str, shape: Sequence[int], data_type: DataTypeLike = "float32"
+    ) -> Operand:
+        """Declare a tensor that is supplied, under `name`, each time the graph runs."""
+        self._require_unspent("input")
+        try:
+            if parse.tensor_name(name) in self._inputs:
+                raise ValidationError("another input has this name; expected a unique one")
+            descriptor = parse.descriptor(shape, data_type)
+        except ValidationError as error:
+            raise ValidationError(f"{title('input', name)}: {error}") from None
+        self._inputs[name] = Value(descriptor.shape, descriptor.data_type)
+        return self._operand(self._inputs[name])
+
+    def constant(self, value: Any, data_type: DataTypeLike | None = None) -> Operand:
+        """Fix an array, a number or a constant `Tensor` in the graph.
+
+        An array is copied; a tensor is shared. Without `data_type`, float64 becomes float32,
+        Python integers int32 and bool uint8.
+        """
+        self._require_unspent("constant")
+        if isinstance(value, Tensor):
+            return self._operand(value._as_constant(self._context, data_type))
+        return self._operand(Value.of(snapshot(value, data_type, "the constant")))
+
+    def model(self, outputs: Mapping[str, Operand], *, keep_inputs: bool = False) -> Model:
+        """Define the graph that computes `outputs`, for any device. The builder stays usable.
+
+        Inputs that no output needs are dropped, unless `keep_inputs` is set.
+        """
+        self._require_unspent("model")
+        if not isinstance(outputs, Mapping) or not outputs:
+            raise parse.invalid("outputs", outputs, "a dictionary of at least one name and operand")
+        values = {}
+        declared = set(self._inputs.values())
+        for name, operand in outputs.items():
+            try:
+                parse.tensor_name(name)
+                value = values[name] = self._value_of(operand, "it")
+                if value in declared or value.constant is not None:
+                    kind = "an input" if value in declared else "a constant"
+                    raise ValidationError(f"it is {kind}; pass it through identity() first")
+            except ValidationError as error:
+                raise ValidationError(f"output {name!r}: {error}") from None
+        nodes = needed_nodes(self._nodes, values.values())
+        for node in nodes:
+            require_whole_groups(node)
+        read = {value for node in nodes for value in node.operands}
+        inputs = {n: value for n, value in self._inputs.items() if keep_inputs or value in read}
+        return Model(inputs, values, nodes)
+
+    def build(self, outputs: Mapping[str, Operand]) -> Graph:
+        """Compile the graph that computes `outputs` for the context. This spends the builder."""
+        self._require_unspent("build")
+        if self._context is None:
+            raise InvalidStateError(
+                "build: this builder has no context. "
+                "Use GraphBuilder(context), or context.compile(builder.model(outputs))"
+            )
+        graph = self._context.compile(self.model(outputs))
+        self._spent = True
+        self._nodes = []
+        return graph

@@ -1,0 +1,77 @@
+"""The state behind a builder, and the one path by which nodes enter it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from webnn import _arguments as parse
+from webnn._arrays import snapshot
+from webnn._builder.operand import Operand
+from webnn._errors import InvalidStateError, ValidationError
+from webnn._model import Node, Value, title
+from webnn._types import MAX_OPERATIONS
+from webnn.ops import Operator
+
+if TYPE_CHECKING:
+    from webnn._builder import GraphBuilder
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self._nodes: list[Node] = []
+        self._spent = False
+        self._default_label = ""  # rewrites set it, so that labels survive them
+
+    def _operand(self, value: Value) -> Operand:
+        return Operand(cast("GraphBuilder", self), value)
+
+    def _require_unspent(self, what: str) -> None:
+        if self._spent:
+            raise InvalidStateError(
+                f"{what}: this builder has built its graph. "
+                "Use a new one, or model() in place of build() to go on building"
+            )
+
+    def _value_of(self, operand: object, name: str) -> Value:
+        if not isinstance(operand, Operand):
+            raise ValidationError(
+                f"{name} is a {type(operand).__name__}; expected an Operand "
+                "(builder.constant() makes one from an array)"
+            )
+        if operand._builder is not self:
+            raise ValidationError(f"{name} belongs to another builder")
+        return operand._value
+
+    def _values(self, operator: Operator, operands: Sequence[object]) -> list[Value | None]:
+        values: list[Value | None] = []
+        for name, operand in zip(operator._operand_names(len(operands)), operands):
+            if operand is None:
+                values.append(None)
+            elif operator.elementwise and len(operands) > 1 and parse.is_number(operand):
+                # A number takes its partner's type. The last two operands always share one.
+                partners = [each for each in operands[-2:] if isinstance(each, Operand)]
+                data_type = partners[0].data_type if partners else None
+                values.append(Value.of(snapshot(operand, data_type, f"{name} ({operand})")))
+            else:
+                values.append(self._value_of(operand, name))
+        return values
+
+    def _record_all(
+        self, operator: Operator, label: str, *operands: object, **options: Any
+    ) -> list[Operand]:
+        self._require_unspent(operator.name)
+        try:
+            if not isinstance(label, str):
+                raise parse.invalid("label", label, "a string")
+            if len(self._nodes) >= MAX_OPERATIONS:
+                raise ValidationError(f"the limit is {MAX_OPERATIONS} operations in a graph")
+            values = self._values(operator, operands)
+            node = operator._node(values, options, label or self._default_label)
+        except ValidationError as error:
+            raise ValidationError(f"{title(operator.name, label)}: {error}") from None
+        self._nodes.append(node)
+        return [self._operand(value) for value in node.outputs]
+
+    def _record(self, operator: Operator, label: str, *operands: object, **options: Any) -> Operand:
+        return self._record_all(operator, label, *operands, **options)[0]

@@ -1,0 +1,62 @@
+"""What this process may use of the machine: cores and memory."""
+
+import math
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from webnn._errors import OperationError
+
+_CGROUP = Path("/sys/fs/cgroup")
+_NOT_WORTH_ASKING = 64 << 20
+
+
+def _numbers(*paths: Path) -> list[int]:
+    """The numbers in some kernel files, or none where one is absent or says "max"."""
+    try:
+        return [int(word) for path in paths for word in path.read_text().split()]
+    except (OSError, ValueError):
+        return []
+
+
+def usable_cores() -> int:
+    """The cores that affinity and a container's quota leave, counting hyper-threads as one."""
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    cores = set()
+    for cpu in os.sched_getaffinity(0):
+        topology = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        cores.add(topology.read_text() if topology.exists() else cpu)
+    quota = _numbers(_CGROUP / "cpu.max") or _numbers(
+        _CGROUP / "cpu/cpu.cfs_quota_us", _CGROUP / "cpu/cpu.cfs_period_us"
+    )
+    if len(quota) == 2 and quota[0] > 0:
+        return min(len(cores), math.ceil(quota[0] / quota[1]))
+    return len(cores)
+
+
+def _memory_limit() -> float:
+    """Windows refuses an allocation that it cannot back, so it needs no limit here."""
+    limits: list[float] = [math.inf]
+    if sys.platform != "win32":
+        import resource
+
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+        limits += _numbers(_CGROUP / "memory.max")
+        limits += _numbers(_CGROUP / "memory/memory.limit_in_bytes")
+        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+        with suppress(OSError, KeyError):
+            fields = dict(
+                line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines()
+            )
+            limits.append((int(fields["MemAvailable:"]) + int(fields["SwapFree:"])) * 1024)
+    return min(limit for limit in limits if limit > 0)
+
+
+def require_memory(nbytes: int, what: str) -> None:
+    """Raise `OperationError` now, where the operating system would kill the process later."""
+    if nbytes > _NOT_WORTH_ASKING and nbytes > (limit := _memory_limit()):
+        raise OperationError(
+            f"{what} needs {nbytes / 2**30:.1f} GiB of memory; {limit / 2**30:.1f} GiB is available"
+        )

@@ -1,0 +1,47 @@
+"""Compute at build time what does not depend on an input.
+
+Dequantized weights, and results far larger than their inputs, are left to the backend: folding
+them would trade a small constant for a large one.
+"""
+
+from webnn import ops
+from webnn._model import Model, Node, Value
+from webnn._passes.rewriter import rewrite
+from webnn._reference import evaluate
+from webnn._types import FOUR_BIT
+
+_ALWAYS_FOLDED_BYTES = 16 << 10
+_MAX_GROWTH = 4
+_SPARE_BYTES = 64 << 20
+
+
+class Folder:
+    """Folds nodes within a budget, so that many small growths cannot add up to a huge one."""
+
+    def __init__(self) -> None:
+        self._budget = _SPARE_BYTES
+        self._counted: set[int] = set()
+
+    def __call__(self, node: Node) -> list[Value] | None:
+        inputs = set(node.inputs)
+        if node.operator is ops.dequantize_linear or any(v.constant is None for v in inputs):
+            return None
+        if node.output.data_type not in FOUR_BIT and node.inputs[0].data_type in FOUR_BIT:
+            return None
+        read = sum(value.nbytes for value in inputs)
+        written = sum(value.nbytes for value in node.outputs)
+        self._budget += _MAX_GROWTH * sum(v.nbytes for v in inputs if id(v) not in self._counted)
+        self._counted.update(map(id, inputs))
+        growth = max(written - read, 0)
+        if written > max(_MAX_GROWTH * read, _ALWAYS_FOLDED_BYTES) or growth > self._budget:
+            return None
+        self._budget -= growth
+        arrays = evaluate(node, [value.constant if value else None for value in node.operands])
+        results = [Value.of(array) for array in arrays]
+        self._counted.update(map(id, results))
+        return results
+
+
+def fold_constants(model: Model) -> Model:
+    fold = Folder()
+    return rewrite(model, lambda _, node: fold(node))

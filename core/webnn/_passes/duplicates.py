@@ -1,0 +1,26 @@
+"""Compute once what two nodes compute alike. Small constants count as alike by their contents."""
+
+from collections.abc import Hashable, Sequence
+
+from webnn._model import Model, Node, Value
+from webnn._passes.rewriter import Rewriter, rewrite
+
+_COMPARED_BYTES = 256
+
+
+def _identity(value: Value | None) -> Hashable:
+    if value is None or value.constant is None or value.nbytes > _COMPARED_BYTES:
+        return value
+    return value.descriptor, value.constant.tobytes()
+
+
+def merge_duplicates(model: Model) -> Model:
+    seen: dict[Hashable, Node] = {}
+
+    def rule(graph: Rewriter, node: Node) -> Sequence[Value] | None:
+        # repr tells 0.0 from -0.0, and finds NaN equal to itself.
+        key = node.operator, tuple(map(_identity, node.operands)), repr(node.options)
+        first = seen.setdefault(key, node)
+        return None if first is node else first.outputs
+
+    return rewrite(model, rule)

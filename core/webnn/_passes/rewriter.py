@@ -1,0 +1,84 @@
+"""The single forward sweep that every pass is built on."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from webnn import ops
+from webnn._model import Model, Node, Value, needed_nodes
+
+# Gives the values that replace a node's outputs, or None to keep the node.
+Rule: TypeAlias = Callable[["Rewriter", Node], Sequence[Value] | None]
+
+
+def make_node(
+    operator: ops.Operator, operands: Sequence[Value | None], label: str, **options: Any
+) -> Node:
+    """A validated node. Options that a node has already resolved may be passed on as they are."""
+    return operator._node(operands, _UNRESOLVED.get(operator, {}) | options, label)
+
+
+# The builder's arguments that a resolved node no longer carries.
+_POOL = {"auto_pad": None, "output_sizes": None, "output_shape_rounding": "floor"}
+_UNRESOLVED: dict[ops.Operator, dict[str, Any]] = {
+    ops.conv2d: {"auto_pad": None},
+    ops.conv_transpose2d: {"auto_pad": None, "output_sizes": None},
+    ops.resample2d: {"scales": None},
+    ops.average_pool2d: _POOL,
+    ops.l2_pool2d: _POOL,
+    ops.max_pool2d: _POOL,
+}
+
+
+class Rewriter:
+    """The rewritten graph so far, as a rule sees it."""
+
+    def __init__(self, model: Model) -> None:
+        self._nodes: list[Node] = []
+        self._producers: dict[Value, Node] = {}
+        self._uses = Counter(value for node in model.nodes for value in node.operands)
+        self._uses.update(model.output_values.values())
+
+    def producer(self, value: Value | None, *operators: ops.Operator) -> Node | None:
+        """The node that computes `value`, if it is one of `operators` or none are named."""
+        node = self._producers.get(value) if value else None
+        return node if node and (not operators or node.operator in operators) else None
+
+    def sole_producer(self, value: Value | None, *operators: ops.Operator) -> Node | None:
+        """As `producer`, where nothing else reads the value."""
+        return self.producer(value, *operators) if self._uses[value] <= 1 else None
+
+    def emit(
+        self, operator: ops.Operator, *operands: Value | None, label: str, **options: Any
+    ) -> Value:
+        node = make_node(operator, operands, label, **options)
+        self._append(node)
+        return node.output
+
+    def _append(self, node: Node) -> None:
+        self._nodes.append(node)
+        self._producers.update(dict.fromkeys(node.outputs, node))
+
+
+def rewrite(model: Model, rule: Rule) -> Model:
+    """Offer `rule` each node in order, with its operands already rewritten."""
+    graph = Rewriter(model)
+    replacements: dict[Value | None, Value] = {}
+    for node in model.nodes:
+        if any(value in replacements for value in node.operands):
+            operands = tuple(replacements.get(value, value) for value in node.operands)
+            node = replace(node, operands=operands)
+        results = rule(graph, node)
+        if results is None:
+            graph._append(node)
+            continue
+        for old, new in zip(node.outputs, results):
+            replacements[old] = new
+            graph._uses[new] += graph._uses[old] - (new in node.operands)
+    outputs = {}
+    for name, old in model.output_values.items():
+        outputs[name] = new = replacements.get(old, old)
+        if graph.producer(new) is None:  # an output is never an input or a constant
+            outputs[name] = graph.emit(ops.identity, new, label="")
+    return Model(model.input_values, outputs, needed_nodes(graph._nodes, outputs.values()))

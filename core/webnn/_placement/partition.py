@@ -1,0 +1,83 @@
+"""Cutting a plan into as few subgraphs as possible, in an order that has no cycle."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TypeVar
+
+from webnn._model import Node, Value
+from webnn.backend import Subgraph
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+def _phases(
+    keys: Sequence[Key], readers: list[list[int]], turns: Sequence[Key]
+) -> list[tuple[Key, list[int]]]:
+    """Give each device in turn every node that it can run by then. For two, none does better."""
+    waiting = [0] * len(keys)
+    for dependants in readers:
+        for index in dependants:
+            waiting[index] += 1
+    ready: dict[Key, list[int]] = {key: [] for key in turns}
+    for index, key in enumerate(keys):
+        if not waiting[index]:
+            ready[key].append(index)
+    phases = []
+    while any(ready.values()):
+        for key in turns:
+            members = ready[key]
+            for index in members:  # it grows as nodes become ready
+                for reader in readers[index]:
+                    waiting[reader] -= 1
+                    if not waiting[reader]:
+                        ready[keys[reader]].append(reader)
+            if members:
+                phases.append((key, members))
+                ready[key] = []
+    return phases
+
+
+def _ordered(nodes: Sequence[Node], keys: Sequence[Key]) -> list[tuple[Key, list[Node]]]:
+    distinct = list(dict.fromkeys(keys))
+    if len(distinct) == 1:
+        return [(distinct[0], list(nodes))]
+    writer = {value: index for index, node in enumerate(nodes) for value in node.outputs}
+    readers: list[list[int]] = [[] for _ in nodes]
+    from_weights: set[int] = set()
+    for index, node in enumerate(nodes):
+        for value in node.inputs:
+            if value in writer:
+                readers[writer[value]].append(index)
+        if all(v.constant is not None or writer.get(v) in from_weights for v in node.inputs):
+            from_weights.add(index)
+    rotations = (distinct[start:] + distinct[:start] for start in range(len(distinct)))
+    phases = min(
+        (_phases(keys, readers, turns) for turns in rotations),
+        key=lambda found: sum(key is not None for key, _ in found),
+    )
+    phase_of = {index: phase for phase, (_, members) in enumerate(phases) for index in members}
+    # Dequantized weights stay with their reader, whose compiler can then keep them packed.
+    for index in sorted(from_weights, reverse=True):
+        first = min((phase_of[reader] for reader in readers[index]), default=phase_of[index])
+        if phases[first][0] == keys[index]:
+            phase_of[index] = first
+    grouped = defaultdict(list)
+    for index, node in enumerate(nodes):
+        grouped[phase_of[index]].append(node)
+    return [(phases[phase][0], grouped[phase]) for phase in sorted(grouped)]
+
+
+def partition(
+    nodes: Sequence[Node], keys: Sequence[Key], outputs: Iterable[Value]
+) -> list[tuple[Key, Subgraph]]:
+    """Subgraphs of nodes with equal keys, each after those whose outputs it reads."""
+    needed = set(outputs)
+    subgraphs = []
+    for key, members in reversed(_ordered(nodes, keys)):
+        written = dict.fromkeys(value for node in members for value in node.outputs)
+        read = dict.fromkeys(value for node in members for value in node.inputs)
+        inputs = tuple(value for value in read if value.constant is None and value not in written)
+        results = tuple(value for value in written if value in needed)
+        subgraphs.append((key, Subgraph(inputs, results, tuple(members))))
+        needed.update(inputs)
+    return subgraphs[::-1]

@@ -1,0 +1,160 @@
+"""A model compiled into one executable per partition, and the running of them in order."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from webnn import ops
+from webnn._errors import Error, NotSupportedError, OperationError, describe
+from webnn._machine import require_memory
+from webnn._model import Model, Value, last_uses
+from webnn._passes.rewriter import make_node
+from webnn._placement import Placement, Placer, Target
+from webnn._placement.partition import partition
+from webnn._reference import ReferenceExecutable
+from webnn.backend import Buffer, Executable, Subgraph
+
+
+@dataclass(frozen=True)
+class Step:
+    """One partition. Its tensors are numbered slots: the inputs, the outputs, then the rest."""
+
+    target: Target | None
+    executable: Executable
+    run: Callable[[Sequence[Any], Sequence[Any]], None]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+def _taking_turns(executable: Executable) -> Callable[[Sequence[Any], Sequence[Any]], None]:
+    if getattr(executable, "reentrant", False):
+        return executable.run
+    lock, run = threading.Lock(), executable.run
+
+    def locked(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        with lock:
+            run(inputs, outputs)
+
+    return locked
+
+
+class Program:
+    """It holds no node, so weights that a backend has repacked are not kept alive by it."""
+
+    def __init__(
+        self,
+        model: Model,
+        primary: Target,
+        placement: Sequence[Placement],
+        parts: Sequence[tuple[Target | None, Subgraph, Executable]],
+    ) -> None:
+        self.placement = tuple(placement)
+        self._primary = primary
+        bound = [*model.input_values.values(), *model.output_values.values()]
+        values = dict.fromkeys(bound + [value for _, part, _ in parts for value in part.outputs])
+        slot = {value: index for index, value in enumerate(values)}
+        self._layouts = [(value.shape, value.dtype) for value in values]
+        self._spare = [None] * (len(values) - len(bound))
+        self.steps = [
+            Step(
+                target,
+                executable,
+                _taking_turns(executable),
+                tuple(slot[value] for value in part.inputs),
+                tuple(slot[value] for value in part.outputs),
+            )
+            for target, part, executable in parts
+        ]
+
+    def run(self, tensors: list[Any]) -> None:
+        """Run on the model's inputs followed by its outputs: arrays, or the device's buffers."""
+        tensors = tensors + self._spare
+        for step in self.steps:
+            try:
+                if self._spare or step.target is not self._primary:
+                    self._run_staged(step, tensors)
+                else:
+                    step.run([tensors[i] for i in step.inputs], [tensors[i] for i in step.outputs])
+            except Error:
+                raise
+            except Exception as error:
+                where = step.target.device.id if step.target else "converting a tensor"
+                raise OperationError(f"{where} failed: {describe(error)}") from error
+
+    def _run_staged(self, step: Step, tensors: list[Any]) -> None:
+        """Partitions exchange host arrays, and only the context's own device takes its buffers."""
+        staged = {}
+        for index in (*step.inputs, *step.outputs):
+            tensor = tensors[index]
+            if tensor is None:
+                tensors[index] = np.empty(*self._layouts[index])
+            elif isinstance(tensor, Buffer) and step.target is not self._primary:
+                staged[index] = np.empty(*self._layouts[index])
+                if index in step.inputs:
+                    tensor.read(staged[index])
+        step.run(
+            *([staged.get(i, tensors[i]) for i in side] for side in (step.inputs, step.outputs))
+        )
+        for index in staged.keys() & step.outputs:
+            tensors[index].write(staged[index])
+
+
+def _with_distinct_outputs(model: Model) -> Model:
+    """Where two names share a value, the second gets a copy."""
+    nodes, outputs, seen = list(model.nodes), {}, set[Value]()
+    for name, value in model.output_values.items():
+        if value in seen:
+            nodes.append(make_node(ops.identity, [value], ""))
+            value = nodes[-1].output
+        seen.add(value)
+        outputs[name] = value
+    return Model(model.input_values, outputs, nodes)
+
+
+def _peak_bytes(model: Model) -> int:
+    """The most memory that computed tensors take at one time, in the order given."""
+    live = peak = 0
+    for node, dying in zip(model.nodes, last_uses(model.nodes, model.output_values.values())):
+        live += sum(value.nbytes for value in node.outputs)
+        peak = max(peak, live)
+        live -= sum(value.nbytes for value in dying)
+    return peak
+
+
+def _compile_part(target: Target | None, part: Subgraph) -> Executable:
+    if target is None:
+        return ReferenceExecutable(part)
+    try:
+        return target.opened.compile(part)
+    except Error:
+        raise
+    except Exception as error:
+        raise OperationError(f"{target.device.id} failed to compile: {describe(error)}") from error
+
+
+def compile_program(
+    model: Model, primary: Target, fallbacks: Callable[[], Iterable[Target]] | None
+) -> Program:
+    if not primary.device.discrete:
+        require_memory(_peak_bytes(model), "the graph")
+    placer = Placer(_with_distinct_outputs(model), primary, fallbacks)
+    while True:
+        plan = placer.plan()
+        parts = []
+        for target, part in partition(
+            plan.nodes, plan.targets, placer.model.output_values.values()
+        ):
+            try:
+                parts.append((target, part, _compile_part(target, part)))
+            except NotSupportedError as error:
+                assert target is not None
+                origins = (plan.origins[node] for node in part.nodes)
+                placer.refuse(target, origins, f"its compiler refused the partition: {error}")
+                break
+        else:
+            return Program(placer.model, primary, plan.placement, parts)

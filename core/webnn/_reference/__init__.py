@@ -1,0 +1,91 @@
+"""The reference backend: plain NumPy that says what each operator means.
+
+It computes each node in float64, or exactly for integers, and rounds once.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from webnn._model import Node
+from webnn._reference import elementwise, layers, movement, recurrent, reduction  # noqa: F401
+from webnn._reference.table import kernels
+from webnn._types import FLOATS, Array
+from webnn.backend import (
+    API_VERSION,
+    Backend,
+    Device,
+    DeviceOptions,
+    Executable,
+    OpenDevice,
+    Subgraph,
+    require_memory,
+)
+
+NAME = "reference"
+DEVICE = Device(NAME, NAME, "cpu", "NumPy reference", precision="float64")
+
+
+def evaluate(node: Node, operands: Sequence[Array | None]) -> list[Array]:
+    """The node's outputs, as C-contiguous arrays that may be views of `operands`."""
+    kernel, moves_only = kernels[node.operator]
+    if not moves_only:
+        operands = [
+            x.astype(np.float64) if x is not None and x.dtype.name in FLOATS else x
+            for x in operands
+        ]
+    with np.errstate(all="ignore"):
+        results = kernel(node, *operands)
+        return [
+            np.asarray(result).astype(output.dtype, order="C", copy=False)
+            for result, output in zip(
+                results if isinstance(results, list) else [results], node.outputs
+            )
+        ]
+
+
+def working_memory(node: Node) -> int:
+    """About how many bytes `evaluate` needs: each tensor in float64, and a temporary beside it."""
+    if kernels[node.operator].moves_only:
+        return 2 * sum(value.nbytes for value in node.outputs)
+    return 16 * sum(value.size for value in (*node.inputs, *node.outputs))
+
+
+class ReferenceExecutable(Executable):
+    reentrant = True
+
+    def __init__(self, subgraph: Subgraph) -> None:
+        self._subgraph = subgraph
+        self._constants = {value: value.constant for value in subgraph.constants}
+        self._steps = list(zip(subgraph.nodes, subgraph.last_uses()))
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        arrays = self._constants | dict(zip(self._subgraph.inputs, inputs))
+        for node, dying in self._steps:
+            arrays.update(zip(node.outputs, evaluate(node, node.arguments(arrays))))
+            for value in dying:
+                del arrays[value]
+        for value, output in zip(self._subgraph.outputs, outputs):
+            output[...] = arrays[value]
+
+
+class ReferenceDevice(OpenDevice):
+    def check(self, node: Node) -> None:
+        return None
+
+    def compile(self, subgraph: Subgraph) -> Executable:
+        largest = max(subgraph.nodes, key=working_memory)
+        require_memory(working_memory(largest), f"{largest} on the reference backend")
+        return ReferenceExecutable(subgraph)
+
+
+class ReferenceBackend(Backend):
+    name = NAME
+    api_version = API_VERSION
+    priority = 0
+
+    def devices(self) -> list[Device]:
+        return [DEVICE]
+
+    def open(self, device: Device, options: DeviceOptions) -> OpenDevice:
+        return ReferenceDevice()

@@ -1,0 +1,42 @@
+"""What a backend or a file format is written against. See docs/backends.md."""
+
+from webnn._arrays import pack_four_bit, unpack_four_bit
+from webnn._errors import describe
+from webnn._files import replacing
+from webnn._machine import require_memory
+from webnn._model import Node, Options, Value
+from webnn._types import (
+    ALL_TYPES,
+    FLOATS,
+    FOUR_BIT,
+    INTEGERS,
+    Array,
+    Descriptor,
+    Shape,
+    value_range,
+)
+from webnn.backend._cache import Cache
+from webnn.backend._geometry import window
+from webnn.backend._hooks import Format, hookimpl
+from webnn.backend._lowering import LoweringTable
+from webnn.backend._protocol import (
+    API_VERSION,
+    Backend,
+    Buffer,
+    Device,
+    DeviceLost,
+    DeviceOptions,
+    Executable,
+    OpenDevice,
+)
+from webnn.backend._subgraph import Subgraph
+from webnn.ops._definition import permutation, reordered
+from webnn.ops._window import WindowAxis
+
+__all__ = [
+    "ALL_TYPES", "API_VERSION", "FLOATS", "FOUR_BIT", "INTEGERS", "Array", "Backend", "Buffer",
+    "Cache", "Descriptor", "Device", "DeviceLost", "DeviceOptions", "Executable", "Format",
+    "LoweringTable", "Node", "OpenDevice", "Options", "Shape", "Subgraph", "Value", "WindowAxis",
+    "describe", "hookimpl", "pack_four_bit", "permutation", "reordered", "replacing",
+    "require_memory", "unpack_four_bit", "value_range", "window",
+]  # fmt: skip

@@ -1,0 +1,112 @@
+"""The objects that a backend provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from webnn._errors import OperationError
+from webnn._model import Node
+from webnn._types import Array, Descriptor
+from webnn.backend._cache import Cache
+from webnn.backend._subgraph import Subgraph
+
+API_VERSION = 1
+
+
+class DeviceLost(OperationError):
+    """Raised by a backend when its device is gone for good. The core sets `Context.lost`."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """Something that can run a graph.
+
+    `id` is "backend:detail" or just the backend's name, and `type` is "cpu", "gpu" or "npu".
+    `precision` is the widest float that it computes in. A device that is not `automatic` is used
+    only when it or its backend is named.
+    """
+
+    id: str
+    backend: str
+    type: str
+    name: str
+    discrete: bool = False
+    precision: str = "float32"
+    automatic: bool = True
+
+
+@dataclass(frozen=True)
+class DeviceOptions:
+    """The context's settings, with `threads` resolved to a count."""
+
+    power_preference: str
+    precision: str
+    threads: int
+    cache: Cache
+
+
+class Buffer(ABC):
+    """A tensor's memory on a device. It starts as zeros, and is freed when it is collected."""
+
+    @abstractmethod
+    def write(self, array: Array) -> None:
+        """Copy a C-contiguous array in, after earlier work. The array may change on return."""
+
+    @abstractmethod
+    def read(self, out: Array) -> None:
+        """Wait for earlier work, and copy into a C-contiguous array."""
+
+
+class Executable(ABC):
+    """A compiled subgraph. It frees its resources when it is collected."""
+
+    reentrant: bool = False
+    """Whether `run` may be called from several threads at once. If not, the core takes turns."""
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """Write every output and change no input.
+
+        Both follow the subgraph's order. Each is a C-contiguous array, of which inputs may be
+        read-only, or a `Buffer` of this device. Arrays must be done with on return; work on
+        buffers may still be queued.
+        """
+
+
+class OpenDevice(ABC):
+    """A device at work for one context."""
+
+    preferred_input_layout: str = "nchw"
+
+    missing_integers: frozenset[str] = frozenset()
+    """Those of int64, uint64 and uint32 that the device lacks. Where a value of such a type only
+    serves as an index or a mask, or provably fits, the core offers the node in int32."""
+
+    @abstractmethod
+    def check(self, node: Node) -> str | None:
+        """None to accept the node, or the reason why the device would not get it right."""
+
+    @abstractmethod
+    def compile(self, subgraph: Subgraph) -> Executable:
+        """Compile accepted nodes. On `NotSupportedError` the core places them elsewhere."""
+
+    def allocate(self, descriptor: Descriptor) -> Buffer | None:
+        """Memory for a `Tensor`, or None where the device works on NumPy arrays."""
+        return None
+
+
+class Backend(ABC):
+    """An engine that offers devices. Among equal devices, the higher `priority` wins."""
+
+    name: str
+    api_version: int
+    priority: int = 10
+
+    @abstractmethod
+    def devices(self) -> Sequence[Device]:
+        """The devices present. If none is, raise `NotSupportedError` with the cause and fix."""
+
+    @abstractmethod
+    def open(self, device: Device, options: DeviceOptions) -> OpenDevice:
+        """Start one of `devices()`."""

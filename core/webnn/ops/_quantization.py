@@ -1,0 +1,68 @@
+"""Linear quantization, per tensor, per axis or per block."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from webnn._errors import ValidationError
+from webnn._types import FLOATS, FOUR_BIT, Descriptor, Shape, value_range
+from webnn.ops._definition import Inferred, like, operator, replaced, require_shape, tensor
+from webnn.ops._idioms import converted
+
+if TYPE_CHECKING:
+    from webnn import GraphBuilder, Operand
+
+_WIDE = ("uint32", "int32")
+_QUANTIZED = ("uint8", "int8", *_WIDE, *FOUR_BIT)
+
+
+def _require_blocks(input: Descriptor, scale: Descriptor, zero_point: Descriptor) -> None:
+    if scale.rank != input.rank or any(n % blocks for n, blocks in zip(input.shape, scale.shape)):
+        raise ValidationError(
+            f"scale is {scale}; expected the rank of {input}, with sizes that divide its sizes"
+        )
+    require_shape("zero_point", zero_point, scale.shape)
+
+
+@operator(input=tensor(FLOATS), scale=like("input"), zero_point=tensor(_QUANTIZED))
+def quantize_linear(input: Descriptor, scale: Descriptor, zero_point: Descriptor) -> Inferred:
+    _require_blocks(input, scale, zero_point)
+    return Descriptor(input.shape, zero_point.data_type), {}
+
+
+@operator(input=tensor(_QUANTIZED), scale=tensor(FLOATS), zero_point=like("input"))
+def dequantize_linear(input: Descriptor, scale: Descriptor, zero_point: Descriptor) -> Inferred:
+    _require_blocks(input, scale, zero_point)
+    return Descriptor(input.shape, scale.data_type), {}
+
+
+def _per_element(b: GraphBuilder, x: Operand, shape: Shape) -> Operand:
+    """Repeat each block's parameter until it broadcasts to `shape`."""
+    for axis, size in enumerate(shape):
+        if x.shape[axis] not in (1, size):
+            outer, inner = math.prod(x.shape[: axis + 1]), math.prod(x.shape[axis + 1 :])
+            copies = [outer, size // x.shape[axis], inner]
+            repeated = b.expand(b.reshape(x, [outer, 1, inner]), copies)
+            x = b.reshape(repeated, replaced(x.shape, axis, size))
+    return x
+
+
+@quantize_linear._decomposes(widen=True)
+def _(b: GraphBuilder, x: Operand, scale: Operand, zero_point: Operand) -> Operand:
+    target = zero_point.data_type
+    lowest, highest = value_range(target)
+    steps = b.round_even(x / _per_element(b, scale, x.shape))
+    if target in _WIDE:  # float32 holds neither the sum nor the bounds exactly
+        steps = b.cast(b.clamp(steps, min_value=-(2**33), max_value=2**33), "int64")
+    shifted = steps + _per_element(b, b.cast(zero_point, steps.data_type), x.shape)
+    return b.cast(b.clamp(shifted, min_value=lowest, max_value=highest), target)
+
+
+@dequantize_linear._decomposes(widen=True)
+def _(b: GraphBuilder, x: Operand, scale: Operand, zero_point: Operand) -> Operand:
+    known = zero_point._value.constant
+    if known is None or known.astype(bool).any():
+        exact = "int64" if x.data_type in _WIDE else "float32"
+        x = b.cast(x, exact) - _per_element(b, b.cast(zero_point, exact), x.shape)
+    return converted(b, x, "float32") * _per_element(b, scale, x.shape)

@@ -1,0 +1,20 @@
+"""The test kit: cases, and a runner that holds any backend to them. See docs/testing.md."""
+
+from webnn.testing._accuracy import error_bound, relative_error
+from webnn.testing._case import Case, Tolerance
+from webnn.testing._generated import generated_cases
+from webnn.testing._runner import Report, Result, run_case, run_cases
+from webnn.testing._wpt import load_cases
+
+__all__ = [
+    "Case",
+    "Report",
+    "Result",
+    "Tolerance",
+    "error_bound",
+    "generated_cases",
+    "load_cases",
+    "relative_error",
+    "run_case",
+    "run_cases",
+]

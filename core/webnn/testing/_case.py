@@ -1,0 +1,39 @@
+"""A test case: a model, its inputs and what must come out."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from webnn._model import Model
+from webnn._types import Array
+from webnn.testing._accuracy import absolute_error, error_bound, relative_error, ulp_error
+
+_METRICS = {"ULP": ulp_error, "ATOL": absolute_error, "relative": relative_error}
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """`metric` is "ULP", "ATOL" or "relative". Without a `value`, `error_bound` applies."""
+
+    metric: str = "relative"
+    value: float | None = None
+
+    def violation(self, actual: Array, expected: Array, precision: str = "default") -> str | None:
+        """None if `actual` is close enough, or else how it differs."""
+        if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+            return (
+                f"is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
+            )
+        allowed = error_bound(expected.dtype.name, precision) if self.value is None else self.value
+        error = _METRICS[self.metric](actual, expected)
+        return (
+            None if error <= allowed else f"is off by {error:g} ({self.metric}), over {allowed:g}"
+        )
+
+
+@dataclass(frozen=True)
+class Case:
+    """`make()` gives the model, its inputs and its expected outputs, which may be large."""
+
+    name: str
+    make: Callable[[], tuple[Model, Mapping[str, Array], Mapping[str, Array]]]
+    tolerance: Tolerance = Tolerance()  # it is frozen

@@ -1,0 +1,154 @@
+"""Fixed cases made from the operator definitions, with the reference as their oracle."""
+
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from webnn import ops
+from webnn._builder import GraphBuilder
+from webnn._builder.operand import Operand
+from webnn._context import create_context
+from webnn._model import Model
+from webnn._samples import call, sample_arguments, sample_model, type_choices, usual_rank
+from webnn._types import FLOATS, MAX_RANK, Array, Descriptor, value_range
+from webnn.testing._case import Case, Tolerance
+from webnn.testing._variants import option_variants
+
+_POSITIVE = {ops.log, ops.sqrt, ops.reduce_log_sum, ops.pow}
+_COPIES = {
+    ops.identity, ops.reshape, ops.expand, ops.transpose, ops.slice, ops.concat, ops.split, ops.pad,
+    ops.tile, ops.reverse, ops.triangular, ops.where, ops.gather, ops.gather_elements,
+    ops.gather_nd, ops.scatter_elements, ops.scatter_nd, ops.cast,
+}  # fmt: skip
+# NaN into these has no defined result.
+_NAN_UNSPECIFIED = {
+    ops.min, ops.max, ops.relu, ops.clamp, ops.max_pool2d, ops.reduce_max, ops.reduce_min,
+    ops.arg_max, ops.arg_min, ops.hard_sigmoid, ops.sign, ops.quantize_linear,
+}  # fmt: skip
+_INFINITY_DEFINED = (
+    _COPIES
+    | (_NAN_UNSPECIFIED - {ops.hard_sigmoid})
+    | {ops.add, ops.sub, ops.mul, ops.div, ops.abs, ops.neg, ops.exp, ops.log, ops.sqrt, ops.tanh}
+    | {ops.sigmoid, ops.erf, ops.floor, ops.ceil, ops.round_even, ops.reciprocal, ops.softplus}
+    | {ops.equal, ops.not_equal, ops.greater, ops.greater_or_equal, ops.lesser, ops.lesser_or_equal}
+    | {ops.is_nan, ops.is_infinite, ops.reduce_sum, ops.elu, ops.leaky_relu}
+)
+
+
+class _Data:
+    """Draws the operands of one case, avoiding only what has no defined result."""
+
+    def __init__(self, name: str, operator: ops.Operator, arguments: dict[str, Any], special: bool):
+        self._random = np.random.default_rng(zlib.crc32(name.encode()))
+        self._operator, self._arguments, self._special = operator, arguments, special
+
+    def __call__(self, role: str, d: Descriptor) -> Array:
+        if role == "indices":
+            values = self._indices(d)
+        elif d.data_type in FLOATS:
+            values = self._floats(role, d)
+        else:
+            values = self._integers(role, d)
+        return np.asarray(values).astype(d.dtype)
+
+    def _indices(self, d: Descriptor) -> Any:
+        shape, axis = self._arguments["input"].shape, self._arguments.get("axis", 0)
+        lowest, highest = value_range(d.data_type)
+        if self._operator is ops.scatter_nd:  # no index repeats
+            sizes = shape[: d.shape[-1]]
+            flat = self._random.permutation(int(np.prod(sizes)))[: d.size // len(sizes)]
+            values = np.stack(np.unravel_index(flat, sizes), -1).reshape(d.shape)
+        elif self._operator is ops.scatter_elements:
+            sizes = shape[axis]
+            values = self._random.random(shape).argsort(axis).take(range(d.shape[axis]), axis)
+        else:
+            sizes = shape[: d.shape[-1]] if self._operator is ops.gather_nd else shape[axis]
+            values = self._random.integers(0, sizes, d.shape)
+        last = np.subtract(sizes, 1)
+        if self._special:  # out of range, and clamped back to the same place
+            return np.where(values == last, highest, np.where(values == 0, lowest, values))
+        return np.where(self._random.random(d.shape) < 0.5 * (lowest < 0), values - sizes, values)
+
+    def _floats(self, role: str, d: Descriptor) -> Any:
+        operator = self._operator
+        values = self._random.normal(0, 1, d.shape)
+        target = self._arguments.get("data_type", "float32")
+        if operator is ops.quantize_linear:  # exact quotients, with ties among them
+            return 2.0 ** np.rint(values - 2) if role == "scale" else np.rint(values * 64) / 16
+        if target not in FLOATS:
+            return np.clip(values * 3, *value_range(target))
+        if role == "variance" or (operator in _POSITIVE and role != "b"):
+            values = np.abs(values) + 0.5
+        if operator.elementwise and self._special:
+            values = np.rint(values * 8) / 2  # zeros, ties and equal operands
+        if self._special and role in ("input", "a", "true_value", "inputs0"):
+            specials = [np.inf, -np.inf] * (operator in _INFINITY_DEFINED)
+            specials += [np.nan] * (operator not in _NAN_UNSPECIFIED)
+            values = np.array(values)
+            values.flat[self._random.permutation(d.size)[: len(specials)]] = specials[: d.size]
+        return values
+
+    def _integers(self, role: str, d: Descriptor) -> Any:
+        operator = self._operator
+        lowest, highest = (int(bound) for bound in value_range(d.data_type))
+        if role == "condition" or operator.name.startswith("logical"):
+            return self._random.choice([0, 0, 1, 7], d.shape)
+        if operator is ops.pow:
+            return self._random.integers(0 if role == "b" else max(lowest, -3), 4, d.shape)
+        if not self._special or self._arguments.get("data_type") == "float16":
+            lowest, highest = max(lowest, -7), min(highest, 7)
+        values = self._random.integers(
+            lowest, highest, d.shape, np.uint64 if highest >= 2**63 else np.int64, endpoint=True
+        )
+        if operator is ops.div and role == "b":
+            values = values >> (4 * d.dtype.itemsize * self._special)
+            return np.where((values == 0) | (values == -1), 3, values)
+        return values
+
+
+def _make(
+    name: str, operator: ops.Operator, arguments: dict[str, Any], special: bool, weights: bool
+) -> tuple[Model, dict[str, Array], dict[str, Array]]:
+    b, draw = GraphBuilder(), _Data(name, operator, arguments, special)
+    inputs: dict[str, Array] = {}
+
+    def operand(role: str, d: Descriptor) -> Operand:
+        if weights and inputs:
+            return b.constant(draw(role, d))
+        inputs[role] = draw(role, d)
+        return b.input(role, d.shape, d.data_type)
+
+    model = b.model(call(b, operator, arguments, operand))
+    oracle = create_context(backend="reference", threads=1, cache=False)
+    return model, inputs, oracle.compute(oracle.compile(model, simplify=False), inputs)
+
+
+def _calls(operator: ops.Operator) -> Iterator[tuple[str, dict[str, Any], bool]]:
+    """A description, the arguments, and whether to use extreme and special values."""
+    choices, usual = list(type_choices(operator)), usual_rank(operator)
+    for types in choices:
+        arguments = sample_arguments(operator, types, usual)
+        yield " ".join(types.values()), arguments, False
+        yield " ".join([*types.values(), "special values"]), arguments, True
+    for rank in (0, 1, 5, MAX_RANK):
+        if rank != usual and sample_model(operator, choices[0], rank):
+            yield f"rank {rank}", sample_arguments(operator, choices[0], rank), False
+    for arguments in option_variants(operator):
+        yield ", ".join(f"{key}={value}" for key, value in arguments.items()), arguments, False
+
+
+def generated_cases() -> list[Case]:
+    """Cases for every operator, over data types, ranks, options and special values."""
+    cases = []
+    for operator in ops.OPERATORS.values():
+        tolerance = Tolerance("ULP", 0) if operator in _COPIES - {ops.cast} else Tolerance()
+        for description, arguments, special in _calls(operator):
+            # Engines take other paths when all but the first operand are constants.
+            for weights in (False, True)[: 1 + (len(operator.operands) > 1)]:
+                name = f"{operator}: {description}{', constant operands' * weights}"
+                make = partial(_make, name, operator, arguments, special, weights)
+                cases.append(Case(name, make, tolerance))
+    return cases
