@@ -1,0 +1,5 @@
+import sys
+
+from webnn._cli import main
+
+sys.exit(main())

@@ -1,0 +1,61 @@
+"""Flags that several commands share."""
+
+import argparse
+from typing import Any
+
+from webnn._plugins import DEVICE_TYPES
+from webnn._selection import PREFERENCES
+
+
+def positive_integer(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON in place of text")
+
+
+def _binding(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, shape = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"expected NAME=1x128, not {text!r}")
+    return name, tuple(positive_integer(size) for size in shape.lower().split("x"))
+
+
+def add_shapes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--shape",
+        type=_binding,
+        action="append",
+        default=[],
+        metavar="NAME=1x128",
+        help="the shape of an input, or the size of a named dimension; may be repeated",
+    )
+
+
+def shapes(arguments: argparse.Namespace) -> dict[str, tuple[int, ...]]:
+    return dict(arguments.shape)
+
+
+def add_context(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("choosing a device")
+    group.add_argument("--device-type", choices=("default", *DEVICE_TYPES), default="default")
+    group.add_argument("--power-preference", choices=list(PREFERENCES), default="default")
+    group.add_argument("--backend", help="a backend's name, as in `webnn devices`")
+    group.add_argument("--device", help="a device's id, as in `webnn devices`")
+    group.add_argument(
+        "--no-fallback",
+        dest="fallback",
+        action="store_false",
+        help="fail where the device is missing or declines an operation",
+    )
+    group.add_argument("--precision", choices=("default", "exact", "fast"), default="default")
+    group.add_argument("--threads", type=positive_integer, help="CPU threads (default: all cores)")
+
+
+def context_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `create_context`."""
+    names = "device_type power_preference backend device fallback precision threads"
+    return {name: getattr(arguments, name) for name in names.split()}

@@ -1,0 +1,1 @@
+"""Image classification for `webnn classify`: networks, weights and photos."""
