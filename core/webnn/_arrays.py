@@ -7,11 +7,12 @@ import numpy as np
 from webnn._errors import ValidationError, describe
 from webnn._types import (
     FLOATS,
-    NUMPY_TYPES,
     Array,
     Descriptor,
+    cast_number,
     check_limits,
     data_type_name,
+    numpy_type,
     value_range,
 )
 
@@ -39,7 +40,7 @@ def _as_array(value: Any, what: str) -> Array:
 
 
 def _convert(value: Any, array: Array, data_type: str, what: str) -> Array:
-    dtype = NUMPY_TYPES[data_type]
+    dtype = numpy_type(data_type)
     if _is_float(array.dtype) and data_type not in FLOATS:
         # NumPy reads a list of integers on both sides of 2**63 as floats.
         exact = np.array(value if isinstance(value, list | tuple) else None, dtype=object)
@@ -90,8 +91,9 @@ def _natural_type(value: Any, array: Array) -> str:
 
 
 def _views_bytes(array: Array) -> bool:
+    """Whether it can never change. An unpickled array writes to the `bytes` that it views."""
     base: Any = array
-    while isinstance(base, np.ndarray):
+    while isinstance(base, np.ndarray) and not base.flags.writeable:
         base = base.base
     return isinstance(base, bytes)
 
@@ -101,6 +103,8 @@ def snapshot(value: Any, data_type: object, what: str) -> Array:
     name = None if data_type is None else data_type_name(data_type)
     if isinstance(value, float) and name not in (None, *FLOATS) and value.is_integer():
         value = int(value)
+    elif isinstance(value, int) and name in FLOATS and abs(value) >= 2**63:
+        value = cast_number(value, name)  # NumPy has no integer type for it
     array = _as_array(value, what)
     check_limits(array.shape, what)
     converted = _convert(value, array, name or _natural_type(value, array), what)

@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -100,7 +100,7 @@ class Context(Resource):
         self._device = target.device
         self._options = options
         self._fallback = fallback
-        self._fallback_targets: dict[str, Target] = {}
+        self._fallback_targets: dict[str, Target | None] = {}  # None: it failed to start
         self._lost: str | None = None
         self._resources = weakref.WeakSet[Resource]()
         self._timeline = threading.RLock()  # keeps writes, dispatches and reads in order
@@ -125,7 +125,8 @@ class Context(Resource):
 
     def op_support_limits(self) -> dict[str, Any]:
         """The data types and ranks that this device runs without fallback, by operator."""
-        return support_limits(self._require_alive())
+        with self._guarded("list what it supports"):
+            return support_limits(self._require_alive())
 
     def compile(self, model: Model, *, simplify: bool = True) -> Graph:
         """Compile a model for this device. `simplify=False` leaves out the rewriting passes."""
@@ -315,10 +316,12 @@ class Context(Resource):
         targets = self._fallback_targets
         for backend, device in _selection.cpu_devices():
             if device.id not in (self._device.id, *targets):
-                with suppress(NotSupportedError):
+                try:
                     targets[device.id] = _selection.open_target(backend, device, self._options)
-            if device.id in targets:
-                yield targets[device.id]
+                except NotSupportedError:
+                    targets[device.id] = None
+            if target := targets.get(device.id):
+                yield target
 
     def _program_of(self, graph: Graph) -> Program:
         if not isinstance(graph, Graph):

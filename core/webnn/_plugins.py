@@ -71,11 +71,12 @@ def _load(entry: EntryPoint) -> _Plugin:
         formats = [each for result in manager.hook.webnn_formats() for each in result]
         if not all(isinstance(each, Format) for each in formats):
             raise TypeError("webnn_formats gave something that is no Format")
+        objections = [objection_to(backend) for backend in backends]
     except Exception as error:
         return _Plugin(problems=[Problem(entry.name, f"it failed to load: {describe(error)}", fix)])
     plugin.formats = formats
-    for backend in backends:
-        if objection := objection_to(backend):
+    for backend, objection in zip(backends, objections):
+        if objection:
             plugin.problems.append(
                 Problem(str(getattr(backend, "name", entry.name)), objection, fix)
             )
@@ -112,7 +113,7 @@ class Registry:
         self._entries = sorted(entries, key=lambda entry: (entry.name, entry.value))
         self._reference = ReferenceBackend()
         self._plugins: dict[int, _Plugin] = {}
-        self._probed: dict[str, list[Device] | Problem] = {}
+        self._probed: dict[int, list[Device] | Problem] = {}
         self._lock = threading.RLock()
 
     def _loaded(self, name: str | None = None) -> list[tuple[EntryPoint, _Plugin]]:
@@ -145,12 +146,13 @@ class Registry:
         return [each for _, plugin in self._loaded() for each in plugin.formats]
 
     def probe(self, backend: Backend) -> list[Device] | Problem:
-        if self._claims(backend.name)[0].get(backend.name) is not backend:
-            return probe(backend)  # one that the caller made, or that hides under another name
         with self._lock:
-            if backend.name not in self._probed:
-                self._probed[backend.name] = probe(backend)
-            return self._probed[backend.name]
+            offered = (each for plugin in self._plugins.values() for each in plugin.backends)
+            if not any(each is backend for each in offered):
+                return probe(backend)  # the reference, or one that the caller made
+            if id(backend) not in self._probed:
+                self._probed[id(backend)] = probe(backend)
+            return self._probed[id(backend)]
 
     def devices(self, backend: Backend) -> list[Device]:
         found = self.probe(backend)

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from webnn import ops
 from webnn._errors import Error, NotSupportedError, OperationError, describe
 from webnn._machine import require_memory
 from webnn._model import Model, Value, last_uses
-from webnn._passes.rewriter import make_node
+from webnn._passes.rewriter import copy_of
 from webnn._placement import Placement, Placer, Target
 from webnn._placement.partition import partition
 from webnn._reference import ReferenceExecutable
-from webnn.backend import Buffer, Executable, Subgraph
+from webnn.backend import Buffer, Executable, KernelTime, Subgraph
 
 
 @dataclass(frozen=True)
@@ -86,6 +85,17 @@ class Program:
                 where = step.target.device.id if step.target else "converting a tensor"
                 raise OperationError(f"{where} failed: {describe(error)}") from error
 
+    def profile(self, arrays: list[Any]) -> list[KernelTime]:
+        """As `run` on arrays, from one thread only, and give the time of each kernel."""
+        arrays = arrays + [np.empty(*layout) for layout in self._layouts[len(arrays) :]]
+        return [
+            kernel
+            for step in self.steps
+            for kernel in step.executable.profile(
+                [arrays[i] for i in step.inputs], [arrays[i] for i in step.outputs]
+            )
+        ]
+
     def _run_staged(self, step: Step, tensors: list[Any]) -> None:
         """Partitions exchange host arrays, and only the context's own device takes its buffers."""
         staged = {}
@@ -109,7 +119,7 @@ def _with_distinct_outputs(model: Model) -> Model:
     nodes, outputs, seen = list(model.nodes), {}, set[Value]()
     for name, value in model.output_values.items():
         if value in seen:
-            nodes.append(make_node(ops.identity, [value], ""))
+            nodes.append(copy_of(value))
             value = nodes[-1].output
         seen.add(value)
         outputs[name] = value

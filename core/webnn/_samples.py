@@ -67,6 +67,21 @@ def _particulars(operator: ops.Operator, s: Shape) -> tuple[dict[str, Shape], di
     return table.get(name, ({}, {}))
 
 
+def _varied(operator: ops.Operator, s: Shape) -> tuple[dict[str, Shape], dict[str, Any]] | None:
+    """As `_particulars`, for the ranks of operands and outputs that it never reaches."""
+    if operator.name.startswith("reduce"):
+        return {}, {"keep_dimensions": True}
+    table: dict[str, tuple[dict[str, Shape], dict[str, Any]]] = {
+        **dict.fromkeys(("arg_max", "arg_min"), ({}, {"axis": 0, "keep_dimensions": True})),
+        "gather": ({"input": (3,), "indices": s}, {}),
+        "gather_nd": ({"input": (3,), "indices": (*s[1:], 1)}, {}),
+        "scatter_nd": ({"input": (3,), "indices": (*s[1:], 1), "updates": s[1:]}, {}),
+        "gemm": ({"a": (3, 2), "b": (2, 4), "c": (1,) * len(s)}, {}),
+        "layer_normalization": ({}, {"axes": list(range(len(s)))}),
+    }
+    return table.get(operator.name)
+
+
 def type_choices(operator: ops.Operator) -> Iterator[dict[str, str]]:
     """Every combination of data types, keyed by the operands and options that are free in it."""
     free = {n: rule.data_types for n, rule in operator.operands.items() if not rule.same_type_as}
@@ -85,10 +100,15 @@ def usual_rank(operator: ops.Operator) -> int:
     return min(max(first.min_rank, 3), first.max_rank)
 
 
-def sample_arguments(operator: ops.Operator, types: dict[str, str], rank: int) -> dict[str, Any]:
-    """The builder method's arguments, with a descriptor for each operand."""
+def sample_arguments(
+    operator: ops.Operator, types: dict[str, str], rank: int, *, varied: bool = False
+) -> dict[str, Any]:
+    """The builder method's arguments, with a descriptor for each operand.
+
+    `rank` is the first operand's, or with `varied` that of the tensors which need not follow it.
+    """
     shape = _SIZES[:rank]
-    shapes, options = _particulars(operator, shape)
+    shapes, options = (varied and _varied(operator, shape)) or _particulars(operator, shape)
     operands: dict[str, Any] = {
         name: Descriptor(shapes.get(name, shape), types[rule.same_type_as or name])
         for name, rule in operator.operands.items()
@@ -116,11 +136,13 @@ def call(
     return {f"output{index}": output for index, output in enumerate(outputs)}
 
 
-def sample_model(operator: ops.Operator, types: dict[str, str], rank: int) -> Model | None:
+def sample_model(
+    operator: ops.Operator, types: dict[str, str], rank: int, *, varied: bool = False
+) -> Model | None:
     """A model of one node, or None where the operator has no such form."""
     b = GraphBuilder()
     try:
-        arguments = sample_arguments(operator, types, rank)
+        arguments = sample_arguments(operator, types, rank, varied=varied)
         return b.model(call(b, operator, arguments, lambda n, d: b.input(n, d.shape, d.data_type)))
     except ValidationError:
         return None

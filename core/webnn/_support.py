@@ -7,31 +7,38 @@ from typing import Any
 from webnn import ops
 from webnn._model import Node, Value
 from webnn._placement import Target
+from webnn._placement.narrowing import narrowed
 from webnn._samples import sample_model, type_choices, usual_rank
-from webnn._types import MAX_ELEMENTS, MAX_RANK, NUMPY_TYPES
+from webnn._types import DATA_TYPES, MAX_ELEMENTS, MAX_RANK
 
 
 def _limits(values: Iterable[Value]) -> dict[str, Any]:
     seen = {(value.data_type, value.rank) for value in values}
     ranks = [rank for _, rank in seen] or [0]
     return {
-        "data_types": [name for name in NUMPY_TYPES if any(name == each for each, _ in seen)],
+        "data_types": [name for name in DATA_TYPES if any(name == each for each, _ in seen)],
         "rank_range": {"min": min(ranks), "max": max(ranks)},
     }
 
 
 def _accepted(target: Target, operator: ops.Operator) -> list[Node]:
-    def probe(types: dict[str, str], rank: int) -> list[Node]:
-        model = sample_model(operator, types, rank)
-        return [node for node in model.nodes if target.offer(node)[0]] if model else []
+    def probe(types: dict[str, str], rank: int, varied: bool = False) -> list[Node]:
+        model = sample_model(operator, types, rank, varied=varied)
+        if model is None:
+            return []
+        narrowing = narrowed(model, target.opened.missing_integers)
+        offered = (node for node in narrowing.model.nodes if node not in narrowing.edges)
+        return list(model.nodes) if all(target.offer(node)[0] for node in offered) else []
 
+    lowest_rank = next(iter(operator.operands.values())).min_rank
     nodes, workable = [], None
     for types in type_choices(operator):
-        if found := probe(types, usual_rank(operator)):
+        if found := probe(types, usual_rank(operator)) or probe(types, lowest_rank):
             nodes += found
             workable = workable or types
     if workable:
-        nodes += [node for rank in range(MAX_RANK + 1) for node in probe(workable, rank)]
+        for rank in range(MAX_RANK + 1):
+            nodes += probe(workable, rank) + probe(workable, rank, varied=True)
     return nodes
 
 

@@ -59,7 +59,7 @@ class Tensor(Resource):
 
     def destroy(self) -> None:
         """Free the memory, once work in flight and graphs built on it are done with it."""
-        self._storage = None
+        self._storage = self._failure = None  # a failure's traceback holds the storage too
 
     def _storage_for(self, context: Context | None, what: str) -> Array | Buffer | Value:
         if context is not None and context is not self._context:

@@ -1,10 +1,11 @@
 """Data types, tensor descriptors and the limits on both."""
 
+import functools
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from webnn._errors import ValidationError
@@ -21,11 +22,20 @@ FLOATS = ("float32", "float16")
 INTEGERS = ("int32", "uint32", "int64", "uint64", "int8", "uint8")
 FOUR_BIT = ("int4", "uint4")
 ALL_TYPES = FLOATS + INTEGERS
+DATA_TYPES = ALL_TYPES + FOUR_BIT
 
-NUMPY_TYPES: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in ALL_TYPES} | {
-    "int4": np.dtype(ml_dtypes.int4),
-    "uint4": np.dtype(ml_dtypes.uint4),
-}
+_FOUR_BIT_RANGES = {"int4": (-8, 7), "uint4": (0, 15)}
+
+
+@functools.cache
+def numpy_type(data_type: str) -> np.dtype[Any]:
+    """A data type as NumPy spells it."""
+    if data_type not in FOUR_BIT:
+        return np.dtype(data_type)
+    import ml_dtypes  # slower to import than NumPy itself
+
+    four_bit: np.dtype[Any] = np.dtype(getattr(ml_dtypes, data_type))
+    return four_bit
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -47,12 +57,12 @@ class Descriptor:
     @property
     def dtype(self) -> np.dtype[Any]:
         """The data type as NumPy spells it."""
-        return NUMPY_TYPES[self.data_type]
+        return numpy_type(self.data_type)
 
     @property
     def nbytes(self) -> int:
         """The size as a NumPy array, where a 4-bit element takes a whole byte."""
-        return self.size * self.dtype.itemsize
+        return self.size * (1 if self.data_type in FOUR_BIT else self.dtype.itemsize)
 
     def __repr__(self) -> str:
         return f"{self.data_type}{list(self.shape)}"
@@ -62,9 +72,10 @@ def data_type_name(data_type: object) -> str:
     """The specification's name for a data type given as a string or a NumPy type."""
     name = data_type
     if isinstance(data_type, np.dtype | type):
-        name = np.dtype(data_type).name
-    if not isinstance(name, str) or name not in NUMPY_TYPES:
-        raise ValidationError(f"data type {name!r} is not one of {', '.join(NUMPY_TYPES)}")
+        with suppress(TypeError):  # an abstract type, such as np.floating
+            name = np.dtype(data_type).name
+    if not isinstance(name, str) or name not in DATA_TYPES:
+        raise ValidationError(f"data type {name!r} is not one of {', '.join(DATA_TYPES)}")
     return str(name)
 
 
@@ -84,7 +95,9 @@ def value_range(data_type: str) -> tuple[float, float]:
     """The lowest and highest value of a type: exact integers, or the two infinities."""
     if data_type in FLOATS:
         return -math.inf, math.inf
-    limits = ml_dtypes.iinfo(NUMPY_TYPES[data_type])  # type: ignore[no-untyped-call]
+    if data_type in FOUR_BIT:
+        return _FOUR_BIT_RANGES[data_type]
+    limits = np.iinfo(data_type)
     return int(limits.min), int(limits.max)
 
 
@@ -94,7 +107,7 @@ def cast_number(number: float, data_type: str) -> float:
         if abs(number) > 2**129:  # a Python integer may not even fit a float64
             return math.inf if number > 0 else -math.inf
         with np.errstate(over="ignore"):
-            return float(NUMPY_TYPES[data_type].type(float(number)))
+            return float(numpy_type(data_type).type(float(number)))
     if number != number:
         return 0
     lowest, highest = value_range(data_type)

@@ -5,9 +5,10 @@ them would trade a small constant for a large one.
 """
 
 from webnn import ops
+from webnn._machine import require_memory
 from webnn._model import Model, Node, Value
 from webnn._passes.rewriter import rewrite
-from webnn._reference import evaluate
+from webnn._reference import evaluate, working_memory
 from webnn._types import FOUR_BIT
 
 _ALWAYS_FOLDED_BYTES = 16 << 10
@@ -36,6 +37,7 @@ class Folder:
         if written > max(_MAX_GROWTH * read, _ALWAYS_FOLDED_BYTES) or growth > self._budget:
             return None
         self._budget -= growth
+        require_memory(working_memory(node), f"folding {node}")
         arrays = evaluate(node, [value.constant if value else None for value in node.operands])
         results = [Value.of(array) for array in arrays]
         self._counted.update(map(id, results))

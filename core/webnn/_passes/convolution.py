@@ -1,7 +1,7 @@
 """Fold zero padding before a convolution, and per-channel scales and shifts after it, into it.
 
 A scale is folded only in float32, where the scaled weights keep their precision, and only when
-they stay finite. A result that anything else reads is left alone.
+they stay in range. A result that anything else reads is left alone.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ from webnn._passes.rewriter import Rewriter, rewrite
 from webnn._types import Array
 from webnn.ops._definition import reordered
 from webnn.ops._idioms import along
+
+_SMALLEST_PRECISE = 2.0**-102  # 24 bits above the denormals, which a device may flush
 
 
 def _fold_padding(graph: Rewriter, conv: Node) -> Value | None:
@@ -58,7 +60,8 @@ def _scaled_filter(conv: Node, scale: Array) -> Array | None:
         return None
     factors = scale.astype(np.float32).reshape(along(layout.index("o"), scale.size, 4))
     scaled: Array = filter.constant * factors
-    return scaled if np.isfinite(scaled).all() else None
+    # The largest weight decides, since trained networks have dead channels of tiny ones.
+    return scaled if _SMALLEST_PRECISE <= np.abs(scaled).max() < np.inf else None
 
 
 def _fold_affine(graph: Rewriter, node: Node, conv: Node) -> Value | None:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from webnn import ops
 from webnn._model import Model, Node, Value, needed_nodes
+from webnn._types import FOUR_BIT
 
 # Gives the values that replace a node's outputs, or None to keep the node.
 Rule: TypeAlias = Callable[["Rewriter", Node], Sequence[Value] | None]
@@ -17,6 +18,13 @@ def make_node(
 ) -> Node:
     """A validated node. Options that a node has already resolved may be passed on as they are."""
     return operator._node(operands, _UNRESOLVED.get(operator, {}) | options, label)
+
+
+def copy_of(value: Value) -> Node:
+    """A node whose output equals `value`."""
+    if value.data_type in FOUR_BIT:  # identity does not take them
+        return make_node(ops.cast, [value], "", data_type=value.data_type)
+    return make_node(ops.identity, [value], "")
 
 
 # The builder's arguments that a resolved node no longer carries.
@@ -80,5 +88,6 @@ def rewrite(model: Model, rule: Rule) -> Model:
     for name, old in model.output_values.items():
         outputs[name] = new = replacements.get(old, old)
         if graph.producer(new) is None:  # an output is never an input or a constant
-            outputs[name] = graph.emit(ops.identity, new, label="")
+            graph._append(copy := copy_of(new))
+            outputs[name] = copy.output
     return Model(model.input_values, outputs, needed_nodes(graph._nodes, outputs.values()))

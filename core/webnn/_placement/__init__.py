@@ -70,9 +70,10 @@ class Placer:
             pieces, reason = self._offer(target, node)
             how = "decomposed" if reason else "native"
             if pieces is None:
-                how, reason = "fallback", f"{target.device.id}: {reason}"
+                how = "fallback"
                 for target in self._fallbacks() if self._fallbacks else ():
                     if (pieces := self._offer(target, node)[0]) is not None:
+                        reason = f"{self._primary.device.id}: {reason}"
                         break
             reason = reason or self._narrowing.notes.get(node, "")
             record = Placement(node.operator.name, node.label, target.device.id, how, reason)

@@ -11,14 +11,14 @@ the host, as the value crosses to the device or back. Any other reader gets the 
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from webnn import ops
-from webnn._model import Model, Node, Options, Value, needed_nodes
+from webnn._model import Model, Node, Value, needed_nodes
 from webnn._passes.rewriter import make_node
 from webnn._placement.ranges import COMPARISONS, Ranges, carried
 from webnn._reference import evaluate
-from webnn._types import value_range
+from webnn._types import FOUR_BIT, value_range
 
 _WIDE, _SATURATED = "wide", "saturated"  # any other form is the data type that was cast to
 _LOWEST, _HIGHEST = value_range("int32")
@@ -54,11 +54,13 @@ class _Narrower:
 
     def _runs_in_int32(self, node: Node) -> bool:
         wide = [value for value in (*node.inputs, *node.outputs) if self._is_wide(value)]
-        if node.operator in (ops.quantize_linear, ops.dequantize_linear, ops.clamp, ops.pad):
-            return False  # their meaning or their options depend on the type
+        if node.operator in (ops.quantize_linear, ops.dequantize_linear):
+            return False  # their meaning depends on the type
         if node.operator in COMPARISONS:
             return any(map(self._is_small, wide))
-        return bool(wide) and all(map(self._fits, wide))
+        if node.operator is ops.clamp or carried(node):  # saturating what they read changes nothing
+            return self._is_wide(node.output) and self._fits(node.output)
+        return all(map(self._fits, wide))
 
     def _variants(self, node: Node, wanted: set[str]) -> dict[str, list[str]]:
         """For each form in which the node runs, the form of each of its operands."""
@@ -73,7 +75,7 @@ class _Narrower:
                 for form in sorted(wanted)
             }
         is_mask = node.operator is ops.cast and self._is_wide(x) and not self._is_wide(node.output)
-        if is_mask and node.output not in self._results:
+        if is_mask and node.output not in self._results and node.output.data_type not in FOUR_BIT:
             return {_WIDE: [node.output.data_type]}
         return {_WIDE: plain}
 
@@ -113,12 +115,12 @@ class _Narrower:
         options = dict(node.options)
         if form == _SATURATED and self._is_wide(node.output):
             options |= {key: "int32" for key in options if key.endswith("data_type")}
-        outputs = node.outputs
         if form != _WIDE and self._is_wide(node.output):
-            outputs = make_node(node.operator, operands, node.label, **options).outputs
-        rewritten = Node(node.operator, tuple(operands), Options(options), outputs, node.label)
+            rewritten = make_node(node.operator, operands, node.label, **options)
+        else:
+            rewritten = replace(node, operands=tuple(operands))
         self._nodes.append(rewritten)
-        self._forms.update(((old, form), new) for old, new in zip(node.outputs, outputs))
+        self._forms.update(((old, form), new) for old, new in zip(node.outputs, rewritten.outputs))
         before = [value.data_type for value in (*node.inputs, node.output)]
         after = [value.data_type for value in (*rewritten.inputs, rewritten.output)]
         changes = dict.fromkeys(f"{a} is carried as {b}" for a, b in zip(before, after) if a != b)

@@ -1,10 +1,10 @@
 """Cutting a plan into as few subgraphs as possible, in an order that has no cycle."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from webnn._model import Node, Value
+from webnn._model import Node, Value, needed_nodes
 from webnn.backend import Subgraph
 
 Key = TypeVar("Key", bound=Hashable)
@@ -37,6 +37,18 @@ def _phases(
     return phases
 
 
+def _rotas(keys: list[Key]) -> Iterator[list[Key]]:
+    """Orders in which to take turns: for up to three devices, all of them.
+
+    The key None is no device but the host's conversions, which are free to run before every turn.
+    """
+    devices = [key for key in keys if key is not None]
+    host = [key for key in keys if key is None]
+    for ring in (devices, devices[::-1])[: 1 + (len(devices) > 2)]:
+        for start in range(len(ring)):
+            yield [key for device in ring[start:] + ring[:start] for key in (*host, device)]
+
+
 def _ordered(nodes: Sequence[Node], keys: Sequence[Key]) -> list[tuple[Key, list[Node]]]:
     distinct = list(dict.fromkeys(keys))
     if len(distinct) == 1:
@@ -50,9 +62,8 @@ def _ordered(nodes: Sequence[Node], keys: Sequence[Key]) -> list[tuple[Key, list
                 readers[writer[value]].append(index)
         if all(v.constant is not None or writer.get(v) in from_weights for v in node.inputs):
             from_weights.add(index)
-    rotations = (distinct[start:] + distinct[:start] for start in range(len(distinct)))
     phases = min(
-        (_phases(keys, readers, turns) for turns in rotations),
+        (_phases(keys, readers, turns) for turns in _rotas(distinct)),
         key=lambda found: sum(key is not None for key, _ in found),
     )
     phase_of = {index: phase for phase, (_, members) in enumerate(phases) for index in members}
@@ -72,8 +83,10 @@ def partition(
 ) -> list[tuple[Key, Subgraph]]:
     """Subgraphs of nodes with equal keys, each after those whose outputs it reads."""
     needed = set(outputs)
+    key_of = dict(zip(nodes, keys))
+    nodes = needed_nodes(nodes, needed)  # a decomposition also computes outputs that nothing reads
     subgraphs = []
-    for key, members in reversed(_ordered(nodes, keys)):
+    for key, members in reversed(_ordered(nodes, [key_of[node] for node in nodes])):
         written = dict.fromkeys(value for node in members for value in node.outputs)
         read = dict.fromkeys(value for node in members for value in node.inputs)
         inputs = tuple(value for value in read if value.constant is None and value not in written)

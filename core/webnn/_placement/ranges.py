@@ -68,6 +68,9 @@ class Ranges:
             ends = [0, x.shape[node.options.axis] - 1]
         elif operator in (ops.cast, ops.reduce_max, ops.reduce_min):
             ends = list(self[x])
+        elif operator is ops.clamp:
+            low, high = node.options.min_value, node.options.max_value
+            ends = [min(max(end, low), high) for end in self[x]]
         elif operator in _ARITHMETIC:
             ends = [_ARITHMETIC[operator](a, b) for a in self[x] for b in self[node.inputs[1]]]  # type: ignore[operator]
         elif operator in (ops.reduce_sum, ops.cumulative_sum):

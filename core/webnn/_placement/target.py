@@ -6,7 +6,7 @@ from webnn._builder import GraphBuilder
 from webnn._errors import OperationError, ValidationError, describe
 from webnn._model import Node, Value, needed_nodes
 from webnn._passes.constants import Folder
-from webnn.backend import Device, OpenDevice
+from webnn.backend import Device, DeviceLost, OpenDevice
 
 
 def decompose(node: Node) -> list[Node]:
@@ -60,6 +60,8 @@ class Target:
                 return 'it computes in float16, which precision="exact" rules out for float32'
         try:
             return self.opened.check(node)
+        except DeviceLost:
+            raise
         except Exception as error:
             message = f"{self.device.id} failed to check {node}: {describe(error)}"
             raise OperationError(message) from error

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from webnn import ops
 from webnn._model import Node
 from webnn._reference import elementwise, layers, movement, recurrent, reduction  # noqa: F401
 from webnn._reference.table import kernels
@@ -19,6 +20,7 @@ from webnn.backend import (
     Executable,
     OpenDevice,
     Subgraph,
+    reordered,
     require_memory,
 )
 
@@ -48,7 +50,14 @@ def working_memory(node: Node) -> int:
     """About how many bytes `evaluate` needs: each tensor in float64, and a temporary beside it."""
     if kernels[node.operator].moves_only:
         return 2 * sum(value.nbytes for value in node.outputs)
-    return 16 * sum(value.size for value in (*node.inputs, *node.outputs))
+    elements = sum(value.size for value in (*node.inputs, *node.outputs))
+    if "padding" in node.options:  # the padded image, or the uncropped result, is made in full
+        image = node.output if node.operator is ops.conv_transpose2d else node.inputs[0]
+        layout = node.options.get("layout") or node.options.input_layout
+        batch, channels, height, width = reordered(image.shape, layout, "nchw")
+        top, bottom, left, right = node.options.padding
+        elements += batch * channels * (top + height + bottom) * (left + width + right) - image.size
+    return 16 * elements
 
 
 class ReferenceExecutable(Executable):

@@ -27,6 +27,7 @@ from webnn.backend._protocol import (
     DeviceLost,
     DeviceOptions,
     Executable,
+    KernelTime,
     OpenDevice,
 )
 from webnn.backend._subgraph import Subgraph
@@ -36,6 +37,7 @@ from webnn.ops._window import WindowAxis
 __all__ = [
     "ALL_TYPES", "API_VERSION", "FLOATS", "FOUR_BIT", "INTEGERS", "Array", "Backend", "Buffer",
     "Cache", "Descriptor", "Device", "DeviceLost", "DeviceOptions", "Executable", "Format",
+    "KernelTime",
     "LoweringTable", "Node", "OpenDevice", "Options", "Shape", "Subgraph", "Value", "WindowAxis",
     "describe", "hookimpl", "pack_four_bit", "permutation", "reordered", "replacing",
     "require_memory", "unpack_four_bit", "value_range", "window",

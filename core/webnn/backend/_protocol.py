@@ -1,5 +1,6 @@
 """The objects that a backend provides."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -58,6 +59,16 @@ class Buffer(ABC):
         """Wait for earlier work, and copy into a C-contiguous array."""
 
 
+@dataclass(frozen=True)
+class KernelTime:
+    """One line of a profile. `labels` are the user's, and `flops` is 0 where it is not known."""
+
+    kernel: str
+    seconds: float
+    labels: tuple[str, ...] = ()
+    flops: int = 0
+
+
 class Executable(ABC):
     """A compiled subgraph. It frees its resources when it is collected."""
 
@@ -72,6 +83,12 @@ class Executable(ABC):
         read-only, or a `Buffer` of this device. Arrays must be done with on return; work on
         buffers may still be queued.
         """
+
+    def profile(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[KernelTime]:
+        """As `run`, and give the time of each kernel. By default the whole is one kernel."""
+        start = time.perf_counter()
+        self.run(inputs, outputs)
+        return [KernelTime("the whole partition", time.perf_counter() - start)]
 
 
 class OpenDevice(ABC):

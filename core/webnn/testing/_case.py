@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from webnn._errors import ValidationError
 from webnn._model import Model
 from webnn._types import Array
 from webnn.testing._accuracy import absolute_error, error_bound, relative_error, ulp_error
@@ -16,6 +17,10 @@ class Tolerance:
 
     metric: str = "relative"
     value: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.metric not in _METRICS:
+            raise ValidationError(f"metric {self.metric!r} is not one of {', '.join(_METRICS)}")
 
     def violation(self, actual: Array, expected: Array, precision: str = "default") -> str | None:
         """None if `actual` is close enough, or else how it differs."""

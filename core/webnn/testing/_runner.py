@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from webnn._context import Context, create_context
 from webnn._errors import Error, FallbackWarning
-from webnn.backend import Backend
+from webnn.backend import Array, Backend
 from webnn.testing._case import Case
 
 OUTCOMES = ("native", "decomposed", "fallback", "failed")
@@ -41,13 +43,19 @@ class Report:
     @property
     def share_without_fallback(self) -> float:
         """The part of the cases, from 0 to 1, that would pass with `fallback=False`."""
-        return (self.counts["native"] + self.counts["decomposed"]) / len(self.results)
+        return (self.counts["native"] + self.counts["decomposed"]) / max(len(self.results), 1)
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count} {outcome}" for outcome, count in self.counts.items())
         lines = [f"FAILED {result.name}: {result.detail}" for result in self.failures]
         share = f"{self.share_without_fallback:.1%} without fallback"
         return "\n".join([*lines, f"{self.device}: {len(self.results)} cases: {counts} ({share})"])
+
+
+def _spoiled(expected: Array) -> Array:
+    """Every bit wrong. Fresh memory often still holds the oracle's answer."""
+    wrong: Array = ~np.ravel(expected).view(np.uint8)
+    return wrong.view(expected.dtype).reshape(expected.shape)
 
 
 def run_case(context: Context, case: Case) -> Result:
@@ -57,10 +65,15 @@ def run_case(context: Context, case: Case) -> Result:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FallbackWarning)
             graph = context.compile(model, simplify=False)
+        given = {name: np.array(array) for name, array in inputs.items()}
         with graph:
-            actual = context.compute(graph, inputs)
+            out = {name: _spoiled(array) for name, array in expected.items()}
+            actual = context.compute(graph, given, out=out)
     except Error as error:
         return Result(case.name, "failed", str(error))
+    for name, array in inputs.items():
+        if given[name].tobytes() != np.asarray(array).tobytes():
+            return Result(case.name, "failed", f"input {name!r} was changed")
     precision = "fast" if context.device.precision == "float16" else context._options.precision
     for name, array in expected.items():
         if violation := case.tolerance.violation(actual[name], array, precision):

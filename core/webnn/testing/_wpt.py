@@ -14,7 +14,7 @@ from webnn._builder import GraphBuilder
 from webnn._builder.operand import Operand
 from webnn._errors import ValidationError, describe
 from webnn._model import Model
-from webnn._types import FLOATS, NUMPY_TYPES, Array
+from webnn._types import FLOATS, Array, numpy_type
 from webnn.testing._case import Case, Tolerance
 
 _METHODS = {name.replace("_", ""): name for name in ops.OPERATORS}
@@ -25,7 +25,7 @@ def _array(entry: dict[str, Any]) -> Array:
     data, data_type = entry["data"], entry["dataType"]
     with np.errstate(over="ignore"):
         exact = np.array(data, np.float64 if data_type in FLOATS else object)
-        array = exact.astype(NUMPY_TYPES[data_type])
+        array = exact.astype(numpy_type(data_type))
     return (
         array.reshape(entry["shape"]) if isinstance(data, list) else np.full(entry["shape"], array)
     )
@@ -55,6 +55,15 @@ def apply_operator(
 
 
 def _make(case: dict[str, Any]) -> tuple[Model, dict[str, Array], dict[str, Array]]:
+    try:
+        return _built(case)
+    except ValidationError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+        raise ValidationError(f"the case is malformed: {describe(error)}") from error
+
+
+def _built(case: dict[str, Any]) -> tuple[Model, dict[str, Array], dict[str, Array]]:
     arrays = {name: _array(entry) for name, entry in case["inputs"].items()}
     constants = {name for name, entry in case["inputs"].items() if entry.get("constant")}
     while True:

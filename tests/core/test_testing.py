@@ -1,0 +1,121 @@
+"""The test kit must be able to fail."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from fakes import FakeBackend, raising, without
+from graphs import cases_by_operator
+
+import webnn
+from webnn import ops
+from webnn.testing import Tolerance, generated_cases, load_cases, relative_error, run_cases
+
+
+def cases_of(*names):
+    return [case for name in names for case in cases_by_operator()[name]]
+
+
+def slightly_off(compute, inputs, outputs):
+    compute(inputs, outputs)
+    outputs[0] *= 1.05
+
+
+def scribbling(compute, inputs, outputs):
+    compute(inputs, outputs)
+    inputs[0][...] = 77
+
+
+@pytest.mark.parametrize(
+    ("hooks", "detail"),
+    [
+        ({"run": slightly_off}, "is off by"),
+        ({"run": lambda compute, inputs, outputs: None}, "is off by"),
+        ({"run": scribbling}, "was changed"),
+        ({"run": raising(RuntimeError("crashed"))}, "crashed"),
+        ({"on_compile": raising(RuntimeError("crashed"))}, "crashed"),
+    ],
+    ids=["inexact", "writes nothing", "changes an input", "fails to run", "fails to compile"],
+)
+def test_a_wrong_backend_fails_every_case(hooks, detail):
+    fresh = [case for case in generated_cases() if case.name.startswith(("exp:", "transpose:"))]
+    report = run_cases(FakeBackend(**hooks), fresh)
+    assert len(report.failures) == len(fresh)
+    assert detail in report.failures[0].detail
+    assert f"FAILED {fresh[0].name}" in str(report)
+
+
+def test_fallback_is_counted_apart():
+    backend = FakeBackend(check=without(ops.relu, ops.sin))
+    cases = cases_of("exp", "relu", "sin")
+    native, decomposed, fallback = (len(cases_of(name)) for name in ("exp", "relu", "sin"))
+    report = run_cases(backend, cases)
+    assert list(report.counts.values()) == [native, decomposed, fallback, 0]
+    assert report.share_without_fallback == (native + decomposed) / len(cases)
+    assert len(run_cases(backend, cases, fallback=False).failures) == fallback
+    assert "0 cases" in str(run_cases(backend, []))
+
+
+def test_generated_cases_cover_every_operator_under_distinct_names():
+    names = [case.name for case in generated_cases()]
+    assert len(set(names)) == len(names)
+    assert set(cases_by_operator()) == set(ops.OPERATORS)
+
+
+def written(folder, **changes):
+    def tensor(data):
+        return {"dataType": "float32", "shape": [3], "data": data}
+
+    arguments = [{"input": {"operand": "x"}}, {"options": {"maxValue": 5}}]
+    case = {
+        "name": "upper bound",
+        "inputs": {"x": tensor([1, 9, "-Infinity"]) | {"constant": True}},
+        "operators": [{"name": "clamp", "arguments": arguments, "outputs": ["y"]}],
+        "expected": {"y": tensor([1, 5, "-Infinity"])},
+        "tolerance": {"metric": "ULP", "value": 0},
+    }
+    (folder / "clamp.json").write_text(json.dumps([case | changes]))
+    return load_cases(folder)
+
+
+def test_constant_folding_does_not_do_the_backends_work(tmp_path):
+    backend = FakeBackend()
+    (result,) = run_cases(backend, written(tmp_path)).results
+    assert (result.name, result.outcome) == ("clamp: upper bound", "native")
+    (part,) = backend.compiled
+    assert (part.nodes[0].operator, len(part.inputs)) == (ops.clamp, 1)
+
+
+def test_bad_case_files(tmp_path):
+    with pytest.raises(webnn.ValidationError, match="no conformance cases"):
+        load_cases(tmp_path)
+    (failure,) = run_cases("reference", written(tmp_path, inputs={})).failures
+    assert "malformed" in failure.detail
+    with pytest.raises(webnn.ValidationError, match="is no list of cases"):
+        written(tmp_path, tolerance={"metric": "ulps", "value": 1})
+
+
+@pytest.mark.parametrize(
+    ("metric", "actual", "expected", "data_type", "distance"),
+    [
+        ("ULP", 1 + 2**-22, 1, "float32", 2),
+        ("ULP", -(2**-149), 2**-149, "float32", 2),
+        ("ULP", 1 + 2**-10, 1, "float16", 1),
+        ("ULP", 2**63 - 1, 2**63 - 4, "int64", 3),
+        ("ULP", 0, 255, "uint8", 255),
+        ("ATOL", 1.5, 1, "float32", 0.5),
+        ("relative", [1, 4], [2, 4], "float32", 0.25),
+    ],
+)
+def test_distances(metric, actual, expected, data_type, distance):
+    pair = np.array(actual, data_type), np.array(expected, data_type)
+    assert Tolerance(metric, distance).violation(*pair) is None
+    assert "is off by" in Tolerance(metric, distance * 0.99).violation(*pair)
+
+
+def test_nan_and_infinity_match_only_themselves():
+    values = np.array([math.nan, math.inf, -math.inf, 1], np.float32)
+    for i in range(4):
+        errors = [relative_error(values[[i, 3]], values[[j, 3]]) for j in range(4)]
+        assert errors == [0 if i == j else math.inf for j in range(4)]
