@@ -1,0 +1,92 @@
+"""An opened device: what it accepts, and compiling through the cache."""
+
+import functools
+import hashlib
+import io
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import openvino as ov
+
+from webnn import NotSupportedError
+from webnn.backend import Device, DeviceOptions, Executable, Node, OpenDevice, Subgraph
+from webnn_openvino._executable import OpenVinoExecutable
+from webnn_openvino._lowering import build_model, lower, needs_float32
+from webnn_openvino._runtime import core
+from webnn_openvino._settings import settings
+
+_IDENTITY = (
+    "FULL_DEVICE_NAME", "DEVICE_ARCHITECTURE", "OPTIMIZATION_CAPABILITIES", "GPU_DRIVER_VERSION",
+    "NPU_DRIVER_VERSION", "NPU_COMPILER_VERSION",
+)  # fmt: skip
+
+# The CPU compiles fast. An entry holds the weights, and hashing and reading those takes longer
+# than compiling unless the graph has many nodes for its size.
+_CPU_CACHE_MIN_NODES = 32
+_CPU_CACHE_MAX_BYTES_PER_NODE = 256 << 10
+
+
+@functools.cache
+def _source_digest() -> str:
+    """The lowering decides what gets compiled, and changes more often than the version does."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def _complaint(error: Exception) -> str:
+    """OpenVINO's message, without the source locations that it passed through."""
+    lines = str(error).splitlines()
+    return " ".join(line for line in lines if line and not line.startswith("Exception from"))
+
+
+class OpenVinoDevice(OpenDevice):
+    missing_integers = frozenset({"int64", "uint64"})  # OpenVINO would run them as int32
+
+    def __init__(self, device: Device, options: DeviceOptions) -> None:
+        self._device, self._options = device, options
+        self._name = device.id.partition(":")[2]
+        self._supported = set(core().get_property(self._name, "SUPPORTED_PROPERTIES"))
+
+    def check(self, node: Node) -> str | None:
+        if reason := lower.check(node):
+            return reason
+        if self._device.precision == "float16" and needs_float32(node):
+            return f"{node.operator} on {node.inputs[0].data_type} is exact only with float32"
+        return None
+
+    def compile(self, subgraph: Subgraph) -> Executable:
+        options = self._options
+        if options.precision == "fast" and any(map(needs_float32, subgraph.nodes)):
+            options = replace(options, precision="default")
+        config = settings(self._device.type, options, self._supported)
+        try:
+            return OpenVinoExecutable(self._compiled(subgraph, config), subgraph)
+        except RuntimeError as error:
+            raise NotSupportedError(_complaint(error)) from error
+
+    def _compiled(self, subgraph: Subgraph, config: dict[str, str]) -> Any:
+        cache = self._options.cache
+        key = self._key(subgraph, config) if cache.enabled and self._cache_pays(subgraph) else None
+        if key and (blob := cache.get(key)):
+            with suppress(RuntimeError):  # a driver may refuse what an earlier one wrote
+                return core().import_model(io.BytesIO(blob), self._name, config)
+        model = build_model(subgraph, widen_float16=self._device.type == "cpu")
+        compiled = core().compile_model(model, self._name, config)
+        if key:
+            with suppress(RuntimeError):  # not every device can export every model
+                compiled.export_model(stream := io.BytesIO())
+                cache.put(key, stream.getbuffer())
+        return compiled
+
+    def _cache_pays(self, subgraph: Subgraph) -> bool:
+        nodes, weights = len(subgraph.nodes), sum(value.nbytes for value in subgraph.constants)
+        return self._device.type != "cpu" or (
+            nodes >= _CPU_CACHE_MIN_NODES and weights <= nodes * _CPU_CACHE_MAX_BYTES_PER_NODE
+        )
+
+    def _key(self, subgraph: Subgraph, config: dict[str, str]) -> str:
+        facts = [core().get_property(self._name, k) for k in _IDENTITY if k in self._supported]
+        software = ov.get_version(), _source_digest()
+        return repr((self._device.id, facts, software, config, subgraph.fingerprint()))

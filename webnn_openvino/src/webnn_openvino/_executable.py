@@ -1,0 +1,51 @@
+"""Running a compiled model directly on the caller's arrays."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from webnn.backend import FOUR_BIT, Array, Executable, Subgraph, Value
+from webnn_openvino._lowering import port_type
+
+
+def _writable_bytes(array: Array) -> Array:
+    """The same memory. OpenVINO refuses 4-bit arrays, and read-only ones even as inputs."""
+    interface = dict(array.__array_interface__)
+    interface.update(data=(interface["data"][0], False), typestr="|u1", shape=(array.nbytes,))
+    del interface["descr"], interface["strides"]
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def _layouts(values: Sequence[Value]) -> list[tuple[int, Any, Any, bool]]:
+    return [
+        (index, ov.Shape(value.shape), port_type(value.data_type), value.data_type not in FOUR_BIT)
+        for index, value in enumerate(values)
+    ]
+
+
+class OpenVinoExecutable(Executable):
+    reentrant = True
+
+    def __init__(self, compiled: Any, subgraph: Subgraph) -> None:
+        self._compiled = compiled
+        self._inputs, self._outputs = _layouts(subgraph.inputs), _layouts(subgraph.outputs)
+        # A request serves one call at a time, and a list's pop and append are atomic.
+        self._idle = [compiled.create_infer_request()]
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        try:
+            request = self._idle.pop()
+        except IndexError:
+            request = self._compiled.create_infer_request()
+        # An idle request points at freed arrays, so every port is bound on every call.
+        for array, (index, shape, kind, is_plain) in zip(inputs, self._inputs):
+            memory = array if is_plain and array.flags.writeable else _writable_bytes(array)
+            request.set_input_tensor(index, ov.Tensor(memory, shape, kind))
+        for array, (index, shape, kind, is_plain) in zip(outputs, self._outputs):
+            memory = array if is_plain else _writable_bytes(array)
+            request.set_output_tensor(index, ov.Tensor(memory, shape, kind))
+        request.infer(share_outputs=True)  # or else it would return a copy of each output
+        self._idle.append(request)

@@ -1,0 +1,54 @@
+"""From a subgraph to an OpenVINO model. What has no rule here, the core decomposes."""
+
+from typing import Any
+
+import openvino as ov
+
+from webnn import ops
+from webnn.backend import FLOATS, FOUR_BIT, Node, Subgraph, Value
+from webnn_openvino._lowering import (  # noqa: F401
+    casts,
+    elementwise,
+    integers,
+    layers,
+    movement,
+    recurrent,
+    reduction,
+)
+from webnn_openvino._lowering.net import Net, Port, lower, port_type
+
+__all__ = ["build_model", "lower", "needs_float32", "port_type"]
+
+
+def needs_float32(node: Node) -> bool:
+    """Whether the node has an exact result, which 16-bit floats would not reach."""
+    source, target = node.inputs[0].data_type, node.output.data_type
+    return target not in FLOATS and (
+        node.operator is ops.div or (node.operator is ops.cast and source in FLOATS)
+    )
+
+
+def _received(net: Net, value: Value, x: Port) -> Port:
+    if value.data_type in FOUR_BIT:
+        return integers.wrapped(net, net.convert(x, "int32"), value.data_type)
+    return net.convert(x, value.data_type)
+
+
+def _delivered(net: Net, value: Value, x: Port) -> Port:
+    if value.data_type == "int4":  # NumPy keeps the high nibble clear
+        x = integers.wrapped(net, net.convert(x, "int32"), "uint4")
+    # A result that is wired straight to a parameter would leave the caller's array unwritten.
+    return net.reshape(net.retype(x, port_type(value.data_type)), value.shape)
+
+
+def build_model(subgraph: Subgraph, *, widen_float16: bool) -> Any:
+    """Ports are bound by position, so no name or label of the user's is in the model."""
+    net = Net(subgraph, widen_float16)
+    parameters = [
+        ov.op.Parameter(port_type(value.data_type), ov.Shape(value.shape))
+        for value in subgraph.inputs
+    ]
+    inputs = [_received(net, v, p.output(0)) for v, p in zip(subgraph.inputs, parameters)]
+    outputs = lower.translate(net, subgraph, inputs, net.weight)
+    results = [ov.op.Result(_delivered(net, v, x)) for v, x in zip(subgraph.outputs, outputs)]
+    return ov.Model(results, parameters, "webnn")

@@ -1,0 +1,107 @@
+"""Casts and quantization. OpenVINO's Convert is trusted only where it changes no value."""
+
+import math
+
+from webnn import ops
+from webnn.backend import FLOATS, FOUR_BIT, Node, Shape, value_range
+from webnn_openvino._lowering.integers import truncated, wrapped
+from webnn_openvino._lowering.net import BYTES, TYPES, WORDS, Net, Port, lower
+
+_SMALL_TYPES = FLOATS + BYTES + FOUR_BIT
+
+
+def _rounded(net: Net, x: Port) -> Port:
+    return net.emit("Round", x, mode="half_to_even")
+
+
+def _rounded_to_float16(net: Net, x: Port) -> Port:
+    """The nearest float16, still as float32."""
+    size = net.emit("Abs", x)
+    # Veltkamp's split keeps the top 11 bits. The product is exact, so fusing it changes nothing.
+    spread = net.emit("Add", net.emit("Multiply", x, 2**13), x)
+    normal = net.emit("Subtract", spread, net.emit("Subtract", spread, x))
+    subnormal = net.emit("Multiply", _rounded(net, net.emit("Multiply", x, 2**24)), 2**-24)
+    finite = net.emit("Select", net.emit("Less", size, 2**-14), subnormal, normal)
+    infinite = net.emit("Multiply", x, math.inf)
+    return net.emit("Select", net.emit("Less", size, 65520), finite, infinite)
+
+
+def _as_float32(net: Net, x: Port, source: str) -> Port:
+    if source not in WORDS:
+        return net.convert(x, "float32")
+    # Each half converts exactly, and their sum rounds once.
+    high = net.convert(net.emit("BitwiseAnd", x, -(2**16)), "float32")
+    low = net.convert(net.emit("BitwiseAnd", x, 2**16 - 1), "float32")
+    if source == "uint32":
+        high = net.emit("Select", net.emit("Less", high, 0), net.emit("Add", high, 2**32), high)
+    return net.emit("Add", high, low)
+
+
+def _holds(target: str, source: str) -> bool:
+    (low, high), (lowest, highest) = value_range(source), value_range(target)
+    return lowest <= low and high <= highest
+
+
+@lower(ops.cast, data_types=TYPES + FOUR_BIT)
+def _(net: Net, node: Node, x: Port) -> Port:
+    source, target = node.inputs[0].data_type, node.output.data_type
+    if source == target:
+        return net.convert(x, target)
+    if target in FLOATS:
+        x = _as_float32(net, x, source)
+        # The conversion that writes a result does round.
+        if target == "float16" and source in ("float32", *WORDS) and net.readers[node.output]:
+            x = _rounded_to_float16(net, x)
+        return net.convert(x, target)
+    if source in FLOATS:
+        x = net.convert(x, "float32")
+        if target == "uint32":
+            x = net.emit("Select", net.emit("Less", x, 2**31), x, net.emit("Subtract", x, 2**32))
+        elif target != "int32":
+            lowest, highest = value_range(target)
+            x = net.emit("Clamp", x, min=float(lowest), max=float(highest))
+        return net.convert(truncated(net, x), target)
+    if _holds(target, source):
+        return net.convert(x, target)
+    return wrapped(net, net.convert(x, "int32"), target)
+
+
+def _blocks(node: Node) -> tuple[Shape, Shape]:
+    """Shapes for the data and its parameters, in which a block is an axis to broadcast over."""
+    data: list[int] = []
+    parameters: list[int] = []
+    for size, count in zip(node.inputs[0].shape, node.inputs[1].shape):
+        is_blocked = count not in (1, size)
+        data += (count, size // count) if is_blocked else (size,)
+        parameters += (count, 1) if is_blocked else (count,)
+    return tuple(data), tuple(parameters)
+
+
+def _in_blocks(net: Net, node: Node, *operands: Port) -> list[Port]:
+    data, parameters = _blocks(node)
+    if data != node.output.shape:
+        operands = tuple(map(net.reshape, operands, (data, parameters, parameters)))
+    return list(operands)
+
+
+@lower(ops.quantize_linear, data_types=_SMALL_TYPES)
+def _(net: Net, node: Node, *operands: Port) -> Port:
+    # Not FakeQuantize, which rounds otherwise and lets OpenVINO requantize its neighbours.
+    x, scale, zero_point = _in_blocks(net, node, *(net.convert(x, "float32") for x in operands))
+    steps = net.emit("Add", _rounded(net, net.quotient(x, scale)), zero_point)
+    lowest, highest = value_range(node.output.data_type)
+    steps = net.emit("Clamp", steps, min=float(lowest), max=float(highest))
+    return net.reshape(net.convert(steps, node.output.data_type), node.output.shape)
+
+
+@lower(ops.dequantize_linear, data_types=_SMALL_TYPES)
+def _(net: Net, node: Node, *operands: Port) -> Port:
+    blocked = _in_blocks(net, node, *operands)
+    x, scale, zero_point = (net.convert(x, node.output.data_type) for x in blocked)
+    steps = net.emit("Subtract", x, zero_point)
+    # OpenVINO keeps weights compressed when Convert, Subtract and Multiply follow each other.
+    # Anywhere else it would scale before it subtracts, and the difference would cancel.
+    if node.inputs[0].constant is None:
+        steps = net.fenced(steps)
+    y = net.emit("Multiply", steps, scale)
+    return y if tuple(y.shape) == node.output.shape else net.reshape(y, node.output.shape)

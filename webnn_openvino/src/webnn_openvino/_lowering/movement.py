@@ -1,0 +1,113 @@
+"""Rearranging, gathering and scattering."""
+
+import numpy as np
+
+from webnn import ops
+from webnn.backend import FLOATS, Node
+from webnn_openvino._lowering.net import Net, Port, lower
+
+
+@lower(ops.identity, ops.reshape)
+def _(net: Net, node: Node, x: Port) -> Port:
+    return net.reshape(x, node.output.shape)
+
+
+@lower(ops.expand)
+def _(net: Net, node: Node, x: Port) -> Port:
+    if node.inputs[0].size == node.output.size:
+        return net.reshape(x, node.output.shape)
+    return net.emit("Broadcast", x, net.integers(node.output.shape), mode="NUMPY")
+
+
+@lower(ops.transpose)
+def _(net: Net, node: Node, x: Port) -> Port:
+    return net.transpose(x, node.options.permutation)
+
+
+@lower(ops.slice)
+def _(net: Net, node: Node, x: Port) -> Port:
+    starts, strides = node.options.starts, node.options.strides
+    stops = [start + size for start, size in zip(starts, node.options.sizes)]
+    return net.emit("Slice", x, *map(net.integers, (starts, stops, strides))) if starts else x
+
+
+@lower(ops.reverse)
+def _(net: Net, node: Node, x: Port) -> Port:
+    axes = node.options.axes
+    back, stops = [-1] * len(axes), [-node.output.shape[axis] - 1 for axis in axes]
+    return net.emit("Slice", x, *map(net.integers, (back, stops, back, axes))) if axes else x
+
+
+@lower(ops.concat)
+def _(net: Net, node: Node, *parts: Port) -> Port:
+    return net.emit("Concat", *parts, axis=node.options.axis)
+
+
+@lower(ops.split)
+def _(net: Net, node: Node, x: Port) -> list[Port]:
+    axis, sizes = net.integers(node.options.axis), net.integers(node.options.splits)
+    return net.emit_all("VariadicSplit", x, axis, sizes)
+
+
+@lower(ops.tile)
+def _(net: Net, node: Node, x: Port) -> Port:
+    return net.emit("Tile", x, net.integers(node.options.repetitions)) if node.output.rank else x
+
+
+def _inexact_fill(node: Node) -> str | None:
+    is_large = "int" in node.output.data_type and abs(node.options.value) > 2**24
+    return "Pad rounds its value to float32" if is_large else None
+
+
+@lower(ops.pad, unless=_inexact_fill)
+def _(net: Net, node: Node, x: Port) -> Port:
+    options = node.options
+    if node.output.shape == node.inputs[0].shape:
+        return x
+    amounts = net.integers(options.beginning_padding), net.integers(options.ending_padding)
+    if options.mode != "constant":
+        mode = "edge" if options.mode == "edge" else "reflect"
+        return net.emit("Pad", x, *amounts, pad_mode=mode)
+    y = net.emit("Pad", x, *amounts, net.like(x, options.value), pad_mode="constant")
+    # OpenVINO merges zeros into the next window's padding, wrongly for a transposed convolution.
+    is_safe = all(reader.operator is ops.conv2d for reader in net.readers[node.output])
+    return y if is_safe or node.output.data_type not in FLOATS else net.fenced(y)
+
+
+def _positions(net: Net, node: Node, indices: Port) -> Port:
+    """Indices in [0, size). Out of range, OpenVINO gives zeros or throws."""
+    data, given = node.inputs[:2]
+    axis = node.options.get("axis")
+    sizes = np.array(data.shape[: given.shape[-1]] if axis is None else data.shape[axis])
+    if given.data_type == "uint32":  # what reads as negative is past the end
+        indices = net.emit("Select", net.emit("Less", indices, 0), sizes - 1, indices)
+    clamped = net.emit("Minimum", net.emit("Maximum", indices, -sizes), sizes - 1)
+    from_end = net.emit("Add", clamped, sizes)
+    return net.emit("Select", net.emit("Less", clamped, 0), from_end, clamped)
+
+
+@lower(ops.gather)
+def _(net: Net, node: Node, x: Port, indices: Port) -> Port:
+    axis = net.integers(node.options.axis)
+    return net.emit("Gather", x, _positions(net, node, indices), axis, batch_dims=0)
+
+
+@lower(ops.gather_elements)
+def _(net: Net, node: Node, x: Port, indices: Port) -> Port:
+    return net.emit("GatherElements", x, _positions(net, node, indices), axis=node.options.axis)
+
+
+@lower(ops.gather_nd)
+def _(net: Net, node: Node, x: Port, indices: Port) -> Port:
+    return net.emit("GatherND", x, _positions(net, node, indices), batch_dims=0)
+
+
+@lower(ops.scatter_elements)
+def _(net: Net, node: Node, x: Port, indices: Port, updates: Port) -> Port:
+    axis = net.integers(node.options.axis)
+    return net.emit("ScatterElementsUpdate", x, _positions(net, node, indices), updates, axis)
+
+
+@lower(ops.scatter_nd)
+def _(net: Net, node: Node, x: Port, indices: Port, updates: Port) -> Port:
+    return net.emit("ScatterNDUpdate", x, _positions(net, node, indices), updates)

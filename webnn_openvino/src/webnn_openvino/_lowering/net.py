@@ -1,0 +1,123 @@
+"""The lowering table, and the graph under construction that its rules add to."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import openvino as ov
+from openvino.utils.node_factory import NodeFactory
+
+from webnn.backend import (
+    FLOATS,
+    FOUR_BIT,
+    Array,
+    LoweringTable,
+    Node,
+    Subgraph,
+    Value,
+    pack_four_bit,
+    permutation,
+)
+
+Port: TypeAlias = Any  # an openvino.Output
+
+BYTES = ("int8", "uint8")
+WORDS = ("int32", "uint32")
+INTEGERS = BYTES + WORDS
+TYPES = FLOATS + INTEGERS
+
+lower = LoweringTable(data_types=TYPES)
+
+# uint32 is carried as int32 with the same bits, and a 4-bit element takes a byte, as in NumPy.
+_CARRIERS = {
+    "float32": ov.Type.f32,
+    "float16": ov.Type.f16,
+    "int32": ov.Type.i32,
+    "uint32": ov.Type.i32,
+    "int8": ov.Type.i8,
+    "uint8": ov.Type.u8,
+    "int4": ov.Type.i8,
+    "uint4": ov.Type.u8,
+}
+
+
+def port_type(data_type: str) -> Any:
+    """The element type of an input or output."""
+    return _CARRIERS[data_type]
+
+
+class Net:
+    def __init__(self, subgraph: Subgraph, widen_float16: bool) -> None:
+        self._factory = NodeFactory("opset16")
+        self._carriers = _CARRIERS | ({"float16": ov.Type.f32} if widen_float16 else {})
+        self.results = frozenset(subgraph.outputs)
+        self.writers = {value: node for node in subgraph.nodes for value in node.outputs}
+        self.readers: dict[Value, list[Node]] = defaultdict(list)
+        for node in subgraph.nodes:
+            for value in node.inputs:
+                self.readers[value].append(node)
+
+    def emit_all(self, operation: str, *inputs: Port, **attributes: Any) -> list[Port]:
+        """Add an operation, and give its outputs. A number takes the type of the last port."""
+        ports = [x for x in inputs if isinstance(x, ov.Output)]
+        arguments = [x if isinstance(x, ov.Output) else self.like(ports[-1], x) for x in inputs]
+        return list(self._factory.create(operation, arguments, attributes).outputs())
+
+    def emit(self, operation: str, *inputs: Port, **attributes: Any) -> Port:
+        return self.emit_all(operation, *inputs, **attributes)[0]
+
+    def constant(self, array: Array) -> Port:
+        """OpenVINO takes a copy."""
+        return ov.op.Constant(np.require(array, requirements="C")).output(0)
+
+    def like(self, x: Port, values: Any) -> Port:
+        """A constant of the type of `x`. Integers keep their low bits."""
+        with np.errstate(over="ignore"):
+            return self.constant(np.asarray(values).astype(x.get_element_type().to_dtype()))
+
+    def integers(self, values: int | Sequence[int]) -> Port:
+        """A shape, axes or the like."""
+        return self.constant(np.array(values, np.int64))
+
+    def weight(self, value: Value) -> Port:
+        array = value.constant
+        assert array is not None
+        if value.data_type in FOUR_BIT:  # left packed, for the kernels that read it so
+            kind = ov.Type.i4 if value.data_type == "int4" else ov.Type.u4
+            tensor = ov.Tensor(pack_four_bit(array), ov.Shape(value.shape), kind)
+            return ov.op.Constant(tensor, shared_memory=False).output(0)
+        bits = array.view(np.int32) if value.data_type == "uint32" else array
+        return self.convert(self.constant(bits), value.data_type)
+
+    def retype(self, x: Port, kind: Any) -> Port:
+        if x.get_element_type() == kind:
+            return x
+        return self.emit("Convert", x, destination_type=kind.get_type_name())
+
+    def convert(self, x: Port, data_type: str) -> Port:
+        """Only for values that both types hold: OpenVINO drops conversions as it pleases."""
+        return self.retype(x, self._carriers[data_type])
+
+    def quotient(self, a: Port, b: Port) -> Port:
+        """A true division, which is not turned into a product with the rounded reciprocal."""
+        result = self.emit("Divide", a, b)
+        result.get_node().get_rt_info()["nonconvertable_divide_0"] = ""
+        return result
+
+    def fenced(self, x: Port) -> Port:
+        """`x` itself, through a cheap operation that OpenVINO does not rewrite the graph across."""
+        return self.emit("PRelu", x, self.like(x, [1]))
+
+    def reshape(self, x: Port, shape: Sequence[int]) -> Port:
+        return self.emit("Reshape", x, self.integers(shape), special_zero=False)
+
+    def transpose(self, x: Port, order: Sequence[int]) -> Port:
+        is_plain = list(order) == sorted(order)
+        return x if is_plain else self.emit("Transpose", x, self.integers(order))
+
+    def relaid(self, x: Port, source: str, target: str) -> Port:
+        return self.transpose(x, permutation(source, target))
+
+    def part(self, x: Port, axis: int, start: int, stop: int) -> Port:
+        return self.emit("Slice", x, *(self.integers([n]) for n in (start, stop, 1, axis)))

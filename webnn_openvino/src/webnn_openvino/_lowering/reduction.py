@@ -1,0 +1,80 @@
+"""Reductions. OpenVINO's own accumulate in float32, so 32-bit integers are reduced otherwise."""
+
+from collections.abc import Callable
+
+from webnn import ops
+from webnn.backend import FLOATS, Node
+from webnn_openvino._lowering.integers import ordered, unordered
+from webnn_openvino._lowering.net import BYTES, WORDS, Net, Port, lower
+
+_PLAIN = {ops.reduce_mean: "ReduceMean", ops.reduce_product: "ReduceProd"}
+
+
+def keeping_infinity(net: Net, x: Port, extreme: Callable[[Port], Port]) -> Port:
+    """OpenVINO starts a maximum from the lowest finite float, and a minimum from the highest.
+
+    With the data halved, that start wins only over infinities, and doubling it overflows to one.
+    """
+    return net.fenced(net.emit("Multiply", extreme(net.emit("Multiply", x, 0.5)), 2))
+
+
+def _reduce(net: Net, node: Node, operation: str, x: Port) -> Port:
+    axes, keep = node.options.axes, node.options.keep_dimensions
+    return net.emit(operation, x, net.integers(axes), keep_dims=keep) if axes else x
+
+
+@lower(*_PLAIN, data_types=FLOATS)
+def _(net: Net, node: Node, x: Port) -> Port:
+    return _reduce(net, node, _PLAIN[node.operator], x)
+
+
+@lower(ops.reduce_sum)
+def _(net: Net, node: Node, x: Port) -> Port:
+    if node.output.data_type in FLOATS:
+        return _reduce(net, node, "ReduceSum", x)
+    for axis in node.options.axes:
+        x = net.part(net.emit("CumSum", x, net.integers(axis), reverse=True), axis, 0, 1)
+    return net.reshape(x, node.output.shape)
+
+
+@lower(ops.reduce_max, ops.reduce_min)
+def _(net: Net, node: Node, x: Port) -> Port:
+    kind, is_max = node.output.data_type, node.operator is ops.reduce_max
+    if kind not in WORDS:
+
+        def extreme(x: Port) -> Port:
+            return _reduce(net, node, "ReduceMax" if is_max else "ReduceMin", x)
+
+        return keeping_infinity(net, x, extreme) if kind in FLOATS else extreme(x)
+    x = ordered(net, x, kind)
+    for axis in node.options.axes:
+        while (size := x.shape[axis]) > 1:
+            halves = net.part(x, axis, 0, (size + 1) // 2), net.part(x, axis, size // 2, size)
+            x = net.emit("Maximum" if is_max else "Minimum", *halves)
+    return net.reshape(unordered(net, x, kind), node.output.shape)
+
+
+def _too_wide(node: Node) -> str | None:
+    return "TopK compares in float32" if node.inputs[0].data_type in WORDS else None
+
+
+@lower(ops.arg_max, ops.arg_min, data_types=(*FLOATS, *BYTES, "int32"), unless=_too_wide)
+def _(net: Net, node: Node, x: Port) -> Port:
+    _, indices = net.emit_all(
+        "TopK",
+        x,
+        net.integers(1),
+        axis=node.options.axis,
+        mode="max" if node.operator is ops.arg_max else "min",
+        sort="value",
+        index_element_type="i32",
+        stable=True,
+    )
+    return net.reshape(indices, node.output.shape)
+
+
+@lower(ops.cumulative_sum)
+def _(net: Net, node: Node, x: Port) -> Port:
+    options = node.options
+    axis = net.integers(options.axis)
+    return net.emit("CumSum", x, axis, exclusive=options.exclusive, reverse=options.reversed)
