@@ -19,6 +19,7 @@ from webnn.backend._cache import Cache
 from webnn.backend._geometry import window
 from webnn.backend._hooks import Format, hookimpl
 from webnn.backend._lowering import LoweringTable
+from webnn.backend._pieces import decompose
 from webnn.backend._protocol import (
     API_VERSION,
     Backend,
@@ -39,6 +40,6 @@ __all__ = [
     "Cache", "Descriptor", "Device", "DeviceLost", "DeviceOptions", "Executable", "Format",
     "KernelTime",
     "LoweringTable", "Node", "OpenDevice", "Options", "Shape", "Subgraph", "Value", "WindowAxis",
-    "describe", "hookimpl", "pack_four_bit", "permutation", "reordered", "replacing",
+    "decompose", "describe", "hookimpl", "pack_four_bit", "permutation", "reordered", "replacing",
     "require_memory", "unpack_four_bit", "value_range", "window",
 ]  # fmt: skip

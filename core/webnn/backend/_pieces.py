@@ -1,0 +1,17 @@
+"""Decomposition for exporters, whose nodes the core does not place."""
+
+from webnn._errors import ValidationError
+from webnn._model import Node
+from webnn.ops import PRIMITIVES
+
+
+def decompose(node: Node) -> list[Node]:
+    """Simpler nodes that read the node's operands and write its outputs, in order.
+
+    Raises `ValidationError` for a primitive, or where a piece would pass the limits on tensors.
+    """
+    from webnn._placement import target  # which imports this package
+
+    if node.operator in PRIMITIVES:
+        raise ValidationError(f"{node} is a primitive, and has no decomposition")
+    return target.decompose(node)
