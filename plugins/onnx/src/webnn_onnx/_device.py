@@ -1,0 +1,46 @@
+"""An execution provider at work for one context."""
+
+import numpy as np
+
+from webnn import GraphBuilder, ops
+from webnn.backend import Executable, Node, OpenDevice, Subgraph
+from webnn_onnx._lowering import lower
+from webnn_onnx._providers import Provider
+from webnn_onnx._session import Session, session_options
+
+# Right in a file, but ONNX Runtime's kernels miss WebNN's tolerances where the pieces meet them.
+_INEXACT = {
+    ops.batch_normalization: "its kernel folds the mean into the bias, where digits cancel",
+    ops.sigmoid: "its kernel rounds small results to 0",
+    ops.gru: "its kernel turns NaN into numbers",
+}
+
+
+class ProviderDevice(OpenDevice):
+    def __init__(self, provider: Provider, threads: int, precision: str) -> None:
+        self._provider = provider
+        self._threads = threads
+        self._exact = precision != "fast"
+
+    def check(self, node: Node) -> str | None:
+        return lower.check(node) or (_INEXACT.get(node.operator) if self._exact else None)
+
+    def compile(self, subgraph: Subgraph) -> Executable:
+        provider = self._provider
+        settings = {**provider.settings, **(provider.exact_settings if self._exact else {})}
+        session = Session(subgraph, provider.full_name, settings, session_options(self._threads))
+        session.reentrant = provider.reentrant
+        return session
+
+
+def computes(provider: Provider) -> bool:
+    """Whether the provider gets a small matrix product right, with no help from the CPU."""
+    b = GraphBuilder()
+    x, y = np.eye(4, dtype=np.float32), np.zeros((4, 4), np.float32)
+    (node,) = b.model({"y": b.matmul(b.input("x", x.shape), b.constant(2 * x))}).nodes
+    try:
+        device = ProviderDevice(provider, threads=1, precision="default")
+        device.compile(Subgraph(node.inputs[:1], node.outputs, (node,))).run([x], [y])
+    except Exception:  # one bad driver must not hide the other devices
+        return False
+    return bool(np.allclose(y, 2 * x, atol=0.01))

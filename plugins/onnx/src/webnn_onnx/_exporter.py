@@ -1,0 +1,108 @@
+"""`webnn.save` for .onnx files."""
+
+import glob
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from webnn import Model, NotSupportedError, ValidationError
+from webnn.backend import Node, decompose, replacing
+from webnn_onnx._lowering import Net, lower, tensor_of, translate
+from webnn_onnx._proto import Port, Weight, to_proto
+
+MAX_PROTOBUF_BYTES = 2**31 - 1
+_FRAMING_BYTES = 16  # the most that embedding one weight adds beyond its data
+_ALIGNMENT = 4096  # lets a reader map a weight into memory
+_DIGEST_LENGTH = 12
+
+
+def _lowerable(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        reason = lower.check(node)
+        if reason is None:
+            yield node
+            continue
+        try:
+            pieces = decompose(node)
+        except ValidationError as error:  # a piece would pass the limits on size or rank
+            raise NotSupportedError(f"ONNX cannot express {node}: {reason} ({error})") from error
+        yield from _lowerable(pieces)
+
+
+def _check_names(model: Model) -> None:
+    for name in (*model.inputs, *model.outputs):
+        if name in model.input_values and name in model.output_values:
+            raise NotSupportedError(
+                f"ONNX cannot have both an input and an output called {name!r}; rename one"
+            )
+        if name.encode(errors="ignore").decode() != name:
+            raise NotSupportedError(f"ONNX names are UTF-8, which cannot hold {name!r}")
+
+
+def _lowered(model: Model) -> tuple[onnx.ModelProto, list[Weight]]:
+    net = Net()
+    sources = {value: tensor_of(value) for value in model.input_values.values()}
+    results = translate(net, _lowerable(model.nodes), sources, list(model.output_values.values()))
+    inputs = {name: Port(sources[x], x.shape) for name, x in model.input_values.items()}
+    outputs = {name: Port(y, d.shape) for (name, d), y in zip(model.outputs.items(), results)}
+    return to_proto(net, inputs, outputs)
+
+
+def _write_data(weights: list[Weight], path: Path) -> Path:
+    """The file is named after its contents, so the model that is being replaced keeps its own."""
+    digest = hashlib.sha256()
+    for weight in weights:
+        digest.update(weight.nbytes.to_bytes(8))
+        digest.update(weight.data().data)
+    data_file = path.with_name(f"{path.name}.{digest.hexdigest()[:_DIGEST_LENGTH]}.data")
+    with replacing(data_file) as draft, draft.open("wb") as file:
+        for weight in weights:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            weight.refer_to(data_file.name, file.tell())
+            file.write(weight.data().data)
+    return data_file
+
+
+def _data_files(path: Path) -> set[Path]:
+    """The data files that a save to `path` may have written."""
+    return set(path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * _DIGEST_LENGTH}.data"))
+
+
+def _referenced_files(path: Path) -> set[Path]:
+    try:
+        graph = onnx.load_model_from_string(path.read_bytes()).graph
+    except (OSError, DecodeError):
+        return set()
+    entries = (entry for tensor in graph.initializer for entry in tensor.external_data)
+    return {path.parent / entry.value for entry in entries if entry.key == "location"}
+
+
+def save(model: Model, path: Path) -> None:
+    _check_names(model)
+    proto, weights = _lowered(model)
+    path = path.resolve()
+    present = _data_files(path)
+    outdated = present and present & _referenced_files(path)
+    written = set()
+    if proto.ByteSize() + sum(w.nbytes + _FRAMING_BYTES for w in weights) > MAX_PROTOBUF_BYTES:
+        written.add(_write_data(weights, path))
+    else:
+        for weight in weights:
+            weight.embed()
+    try:
+        with replacing(path) as draft:
+            draft.write_bytes(proto.SerializeToString())
+    except BaseException:
+        _remove(written - present)
+        raise
+    _remove(outdated - written)
+
+
+def _remove(files: Iterable[Path]) -> None:
+    for file in files:
+        with suppress(OSError):  # Windows keeps a file that a reader has mapped
+            file.unlink()

@@ -1,0 +1,121 @@
+"""An ONNX graph under construction, as plain data that needs no library."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from webnn.backend import Array, LoweringTable, Value, permutation
+
+lower = LoweringTable()
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """An ONNX value. `data_type` is one of WebNN's, or "bool"."""
+
+    data_type: str
+    constant: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """An ONNX node. An attribute that names a data type holds WebNN's name for it."""
+
+    op_type: str
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor, ...]
+    attributes: dict[str, Any]
+    label: str
+
+
+class Net:
+    def __init__(self) -> None:
+        self.label = ""
+        self._operations: list[Operation] = []
+        self._producers: dict[Tensor, Operation] = {}
+
+    def emit_many(
+        self, op_type: str, inputs: Sequence[Tensor | None], results: list[str], **attributes: Any
+    ) -> list[Tensor]:
+        """Add a node whose outputs have the data types `results`."""
+        while inputs[-1] is None:
+            inputs = inputs[:-1]
+        outputs = [Tensor(data_type) for data_type in results]
+        operation = Operation(op_type, tuple(inputs), tuple(outputs), attributes, self.label)
+        self._operations.append(operation)
+        self._producers.update(dict.fromkeys(outputs, operation))
+        return outputs
+
+    def emit(
+        self, op_type: str, x: Tensor, *others: Tensor | None, result: str = "", **attributes: Any
+    ) -> Tensor:
+        """Add a node with one output, by default of the first input's data type."""
+        return self.emit_many(op_type, (x, *others), [result or x.data_type], **attributes)[0]
+
+    def producer(self, x: Tensor) -> Operation | None:
+        return self._producers.get(x)
+
+    def operations(self, outputs: Iterable[Tensor]) -> list[Operation]:
+        """What `outputs` depend on, in order."""
+        needed: set[Tensor | None] = set(outputs)
+        kept = []
+        for operation in reversed(self._operations):
+            if not needed.isdisjoint(operation.outputs):
+                needed.update(operation.inputs)
+                kept.append(operation)
+        return kept[::-1]
+
+    def cast(self, x: Tensor, data_type: str) -> Tensor:
+        if x.data_type == data_type:
+            return x
+        return self.emit("Cast", x, result=data_type, to=data_type)
+
+    def truth(self, x: Tensor) -> Tensor:
+        """WebNN's uint8 as ONNX's bool. A comparison's own result needs no round trip."""
+        producer = self.producer(x)
+        source = producer.inputs[0] if producer and producer.op_type == "Cast" else None
+        return source if source and source.data_type == "bool" else self.cast(x, "bool")
+
+    def compare(self, op_type: str, x: Tensor, other: Tensor | float) -> Tensor:
+        other = other if isinstance(other, Tensor) else constant(other, x.data_type)
+        return self.emit(op_type, x, other, result="bool")
+
+    def where(self, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        carrier = _WHERE_CARRIERS.get(x.data_type, x.data_type)
+        chosen = self.emit(
+            "Where", condition, self.cast(x, carrier), self.cast(y, carrier), result=carrier
+        )
+        return self.cast(chosen, x.data_type)
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        if x.constant is not None:
+            return Tensor(x.data_type, x.constant.reshape(shape))
+        return self.emit("Reshape", x, constant(shape))
+
+    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        if list(order) == sorted(order):
+            return x
+        if x.constant is not None:
+            return Tensor(x.data_type, x.constant.transpose(order))
+        return self.emit("Transpose", x, perm=order)
+
+    def relaid(self, x: Tensor, source: str, target: str) -> Tensor:
+        return self.transpose(x, permutation(source, target))
+
+
+# ONNX Runtime lacks Where for these. Casts between integers keep the low bits, so nothing is lost.
+_WHERE_CARRIERS = {"int8": "int32", "uint32": "int32", "uint64": "int64"}
+
+
+def constant(value: Any, data_type: str = "int64") -> Tensor:
+    return Tensor(data_type, np.array(value, data_type))
+
+
+def filled(shape: Sequence[int], value: float, data_type: str) -> Tensor:
+    return Tensor(data_type, np.full(shape, value, data_type))
+
+
+def tensor_of(value: Value) -> Tensor:
+    return Tensor(value.data_type, value.constant)

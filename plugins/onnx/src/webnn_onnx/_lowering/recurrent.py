@@ -1,0 +1,56 @@
+"""GRU and LSTM over a sequence. A single cell is as fast in pieces."""
+
+import numpy as np
+
+from webnn import ops
+from webnn.backend import Node
+from webnn_onnx._lowering.net import Net, Tensor, constant, filled, lower
+
+_DIRECTIONS = {"forward": "forward", "backward": "reverse", "both": "bidirectional"}
+_GATE_ORDERS = {ops.gru: "zrn", ops.lstm: "iofg"}
+
+
+def _in_onnx_order(net: Net, node: Node, x: Tensor) -> Tensor:
+    layout, order = node.options.layout, _GATE_ORDERS[node.operator]
+    if layout == order:
+        return x
+    rows = np.arange(len(order) * node.options.hidden_size).reshape(len(order), -1)
+    rows = rows[[layout.index(gate) for gate in order]].ravel()
+    if x.constant is not None:
+        return Tensor(x.data_type, x.constant[:, rows])
+    return net.emit("Gather", x, constant(rows), axis=1)
+
+
+def _joined_biases(net: Net, node: Node, biases: tuple[Tensor | None, ...]) -> Tensor | None:
+    if not any(biases):
+        return None
+    zeros = filled(node.inputs[1].shape[:2], 0, node.output.data_type)
+    first, second = (_in_onnx_order(net, node, bias or zeros) for bias in biases)
+    if first.constant is not None and second.constant is not None:
+        return Tensor(first.data_type, np.concatenate([first.constant, second.constant], axis=1))
+    return net.emit("Concat", first, second, axis=1)
+
+
+def _has_peepholes(node: Node) -> str | None:
+    if node.operator is ops.lstm and node.operand("peephole_weight"):
+        return "ONNX's output peephole sees the new cell state, and WebNN's the old one"
+    return None
+
+
+@lower(ops.gru, ops.lstm, unless=_has_peepholes)
+def _(
+    net: Net, node: Node, x: Tensor, weight: Tensor, recurrent: Tensor, *rest: Tensor | None
+) -> list[Tensor]:
+    options, is_gru = node.options, node.operator is ops.gru
+    count = 1 if is_gru else 2
+    weights = [_in_onnx_order(net, node, each) for each in (weight, recurrent)]
+    sequence, *states = net.emit_many(
+        node.operator.name.upper(),
+        [x, *weights, _joined_biases(net, node, rest[count : count + 2]), None, *rest[:count]],
+        [x.data_type] * (1 + count),
+        hidden_size=options.hidden_size,
+        direction=_DIRECTIONS[options.direction],
+        activations=[name.title() for name in options.activations] * node.output.shape[0],
+        **({"linear_before_reset": int(options.reset_after)} if is_gru else {}),
+    )
+    return [*states, sequence][: len(node.outputs)]

@@ -1,0 +1,74 @@
+"""Reductions, arg_min, arg_max and cumulative_sum."""
+
+from webnn import ops
+from webnn.backend import FLOATS, Node
+from webnn_onnx._lowering.integers import in_signed_order
+from webnn_onnx._lowering.net import Net, Tensor, constant, lower
+
+_OF_FLOATS = {
+    ops.reduce_l1: "ReduceL1",
+    ops.reduce_l2: "ReduceL2",
+    ops.reduce_log_sum: "ReduceLogSum",
+    ops.reduce_mean: "ReduceMean",
+    ops.reduce_product: "ReduceProd",
+    ops.reduce_sum_square: "ReduceSumSquare",
+}
+_EXTREMES = {ops.reduce_max: "ReduceMax", ops.reduce_min: "ReduceMin"}
+_POSITIONS = {ops.arg_max: "ArgMax", ops.arg_min: "ArgMin"}
+
+
+def _reduced(net: Net, node: Node, op_type: str, x: Tensor) -> Tensor:
+    axes, keep = node.options.axes, node.options.keep_dimensions
+    return net.emit(op_type, x, constant(axes), keepdims=int(keep)) if axes else x
+
+
+def _running_sum(net: Net, x: Tensor, axis: int, **attributes: int) -> Tensor:
+    """ONNX Runtime sums no unsigned type, but the signed one wraps to the same bits."""
+    signed = net.cast(x, x.data_type.removeprefix("u"))
+    return net.cast(net.emit("CumSum", signed, constant(axis), **attributes), x.data_type)
+
+
+def _has_no_axes(node: Node) -> str | None:
+    return None if node.options.axes else "ONNX reads an empty list of axes as all of them"
+
+
+@lower(*_OF_FLOATS, data_types=FLOATS, unless=_has_no_axes)
+def _(net: Net, node: Node, x: Tensor) -> Tensor:
+    return _reduced(net, node, _OF_FLOATS[node.operator], x)
+
+
+@lower(ops.reduce_sum)
+def _(net: Net, node: Node, x: Tensor) -> Tensor:
+    if x.data_type in FLOATS:
+        return _reduced(net, node, "ReduceSum", x)
+    # ONNX Runtime's ReduceSum adds integers as floats and saturates. Its CumSum is exact.
+    for axis in node.options.axes:
+        last = constant([node.inputs[0].shape[axis] - 1])
+        x = net.emit("Gather", _running_sum(net, x, axis), last, axis=axis)
+    return net.reshape(x, node.output.shape)
+
+
+@lower(*_EXTREMES)
+def _(net: Net, node: Node, x: Tensor) -> Tensor:
+    ordered, restore = in_signed_order(net, x)
+    return restore(_reduced(net, node, _EXTREMES[node.operator], ordered))
+
+
+@lower(*_POSITIONS)
+def _(net: Net, node: Node, x: Tensor) -> Tensor:
+    position = net.emit(
+        _POSITIONS[node.operator],
+        in_signed_order(net, x)[0],
+        result="int64",
+        axis=node.options.axis,
+        keepdims=int(node.options.keep_dimensions),
+    )
+    return net.cast(position, node.output.data_type)
+
+
+@lower(ops.cumulative_sum)
+def _(net: Net, node: Node, x: Tensor) -> Tensor:
+    options = node.options
+    return _running_sum(
+        net, x, options.axis, exclusive=int(options.exclusive), reverse=int(options.reversed)
+    )

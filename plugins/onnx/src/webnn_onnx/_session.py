@@ -1,0 +1,131 @@
+"""A subgraph as an ONNX Runtime session."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from webnn import NotSupportedError
+from webnn.backend import Array, Executable, Subgraph
+from webnn_onnx._library import library
+from webnn_onnx._lowering import Net, Tensor, translate
+from webnn_onnx._lowering.casts import BYTE_OF
+from webnn_onnx._proto import Port, Weight, element_type, to_proto
+
+CPU_PROVIDER = "CPUExecutionProvider"
+
+# Below this, copying the outputs costs less than binding them.
+_LEAST_BOUND_BYTES = 64 << 10
+# Rewrites of ONNX Runtime's that change results.
+_UNSAFE_OPTIMIZERS = ("Pad_Fusion",)
+_FATAL_ONLY = 4  # every error is raised as well
+
+
+def session_options(threads: int) -> Any:
+    """`SessionOptions` under which ONNX Runtime computes what the graph says, quietly."""
+    options = library().SessionOptions()
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    options.log_severity_level = _FATAL_ONLY
+    # Both would requantize values, which moves them by whole steps.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    options.add_session_config_entry("session.disable_double_qdq_remover", "1")
+    return options
+
+
+def _byte_type(data_type: str) -> str:
+    """NumPy holds a 4-bit element in a byte, so that is how it enters and leaves a session."""
+    return BYTE_OF.get(data_type, data_type)
+
+
+def _lowered(subgraph: Subgraph) -> tuple[bytes, list[str], list[str], dict[str, Weight]]:
+    """Inputs and outputs are numbered, since ONNX Runtime cuts a name at a NUL."""
+    net = Net()
+    inputs = {
+        f"input{index}": Port(Tensor(_byte_type(value.data_type)), value.shape)
+        for index, value in enumerate(subgraph.inputs)
+    }
+    sources = {
+        value: net.cast(port.tensor, value.data_type)
+        for value, port in zip(subgraph.inputs, inputs.values())
+    }
+    results = translate(net, subgraph.nodes, sources, subgraph.outputs)
+    outputs = {
+        f"output{index}": Port(net.cast(result, _byte_type(value.data_type)), value.shape)
+        for index, (value, result) in enumerate(zip(subgraph.outputs, results))
+    }
+    model, weights = to_proto(net, inputs, outputs)
+    for weight in weights:
+        weight.refer_to(weight.initializer.name)
+    by_name = {weight.initializer.name: weight for weight in weights}
+    return model.SerializeToString(), list(inputs), list(outputs), by_name
+
+
+class Session(Executable):
+    """A subgraph that runs wholly on one execution provider, or raises `NotSupportedError`.
+
+    `options` come from `session_options` and serve one session. `session` is the
+    `InferenceSession`, whose `input_names` and `output_names` follow the subgraph's order.
+    """
+
+    def __init__(
+        self,
+        subgraph: Subgraph,
+        provider: str,
+        provider_options: Mapping[str, str],
+        options: Any,
+    ) -> None:
+        model, self.input_names, self.output_names, weights = _lowered(subgraph)
+        # Weights bypass the protobuf, which would copy them twice more and stops at 2 GB.
+        self._weights = [weight.data() for weight in weights.values()]
+        if weights:
+            options.add_external_initializers_from_files_in_memory(
+                list(weights), self._weights, [data.size for data in self._weights]
+            )
+        if provider != CPU_PROVIDER:
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        try:
+            self.session = library().InferenceSession(
+                model,
+                options,
+                providers=[(provider, dict(provider_options))],
+                enable_fallback=0,
+                disabled_optimizers=_UNSAFE_OPTIMIZERS,
+                read_config_from_model=0,
+            )
+        except MemoryError:
+            raise
+        except Exception as error:  # its exceptions share no narrower base
+            raise NotSupportedError(f"{provider}: {str(error).strip()}") from error
+        self.session.disable_fallback()
+        if provider not in self.session.get_providers():  # for which it only warns
+            raise NotSupportedError(f"{provider} did not start")
+        self._weights = []  # the session has its own copy
+
+        # The wrapper repeats checks that the core has made, which doubles the cost of a call.
+        self._run = getattr(self.session, "_sess", self.session).run
+        self._input_types = [_byte_type(value.data_type) for value in subgraph.inputs]
+        self._output_types = [element_type(value.data_type) for value in subgraph.outputs]
+        self._widens_inputs = any(value.data_type in BYTE_OF for value in subgraph.inputs)
+        self._binds_outputs = sum(v.nbytes for v in subgraph.outputs) >= _LEAST_BOUND_BYTES and all(
+            value.data_type not in BYTE_OF for value in subgraph.outputs
+        )
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        if self._widens_inputs:
+            inputs = [np.asarray(x, data_type) for x, data_type in zip(inputs, self._input_types)]
+        if self._binds_outputs:
+            self._run_in_place(inputs, outputs)
+            return
+        results = self._run(self.output_names, dict(zip(self.input_names, inputs)), None)
+        for output, result in zip(outputs, results):
+            output[...] = result
+
+    def _run_in_place(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        binding = self.session.io_binding()
+        for name, array in zip(self.input_names, inputs):
+            binding.bind_cpu_input(name, array)
+        for name, kind, array in zip(self.output_names, self._output_types, outputs):
+            binding.bind_output(name, "cpu", 0, kind, array.shape, array.ctypes.data)
+        self.session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
