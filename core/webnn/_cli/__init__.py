@@ -8,10 +8,17 @@ import warnings
 from collections.abc import Sequence
 
 import webnn
-from webnn._cli import classify, conformance, devices
+from webnn._cli import bench, classify, conformance, convert, devices, run
 from webnn._cli.output import complain
 
-_COMMANDS = {"devices": devices, "classify": classify, "conformance": conformance}
+_COMMANDS = {
+    "devices": devices,
+    "classify": classify,
+    "run": run,
+    "bench": bench,
+    "convert": convert,
+    "conformance": conformance,
+}
 
 
 def _parser() -> argparse.ArgumentParser:

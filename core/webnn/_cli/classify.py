@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 import webnn
-from webnn._cli import options
+from webnn._cli import model_files, options
 from webnn._cli.output import complain, print_json
-from webnn._types import Array
+from webnn._types import FLOATS, Array
 from webnn._vision import weights
 from webnn._vision.networks import NETWORKS, classifier
 from webnn._vision.photos import read_photo
 from webnn.backend import reordered
+
+_LAYOUTS = ("nchw", "nhwc")
 
 
 def _numbers(text: str) -> list[float]:
@@ -32,10 +34,10 @@ def _numbers(text: str) -> list[float]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("images", type=Path, nargs="+", metavar="IMAGE")
-    add("--model", choices=list(NETWORKS), default="resnet18", help="default: resnet18")
+    add("--model", default="resnet18", help=f"a file, or {', '.join(NETWORKS)} (default: resnet18)")
     add("--weights", type=Path, help="a safetensors file, or a folder of NAME.npy files")
     add("--labels", type=Path, help="a UTF-8 text file with one class name on each line")
-    add("--layout", choices=("nchw", "nhwc"), default="nchw")
+    add("--layout", choices=_LAYOUTS, help="default: nchw, or the one that a model's file has")
     add("--channel-order", choices=("rgb", "bgr"), default="rgb")
     for name in ("mean", "std"):
         meaning = f"the {name} of pixels scaled to 0..1: one number, or three in --channel-order"
@@ -56,17 +58,39 @@ def _per_channel(flag: str, given: list[list[float]] | None) -> list[float] | No
     return numbers or None
 
 
-def _model(arguments: argparse.Namespace) -> webnn.Model:
-    shapes = options.shapes(arguments)
-    shape = shapes.pop("image", reordered((1, 3, 224, 224), "nchw", arguments.layout))
-    if shapes or len(shape) != 4 or reordered(shape, arguments.layout, "nc") != (1, 3):
+def _is_one_image(shape: tuple[int, ...], layout: str) -> bool:
+    return len(shape) == 4 and reordered(shape, layout, "nc") == (1, 3)
+
+
+def _model_from_file(arguments: argparse.Namespace) -> tuple[webnn.Model, str]:
+    if not Path(arguments.model).suffix:
+        expected = f"a model's file, or one of {', '.join(NETWORKS)}"
+        raise webnn.ValidationError(f"--model is {arguments.model!r}; expected {expected}")
+    if arguments.weights:
+        raise webnn.ValidationError(f"{arguments.model} has its own weights; leave out --weights")
+    model = model_files.load_model(arguments)
+    layouts = [arguments.layout] if arguments.layout else _LAYOUTS
+    for layout in layouts if len(model.inputs) == 1 else ():
+        (image,) = model.inputs.values()
+        if image.data_type in FLOATS and _is_one_image(image.shape, layout):
+            return model, layout
+    raise webnn.ValidationError(
+        f"{arguments.model} takes {model.inputs}; "
+        f"expected one image of floats with three channels, in {' or '.join(layouts)}"
+    )
+
+
+def _named_model(arguments: argparse.Namespace) -> tuple[webnn.Model, str]:
+    shapes, layout = options.shapes(arguments), arguments.layout or "nchw"
+    shape = shapes.pop("image", reordered((1, 3, 224, 224), "nchw", layout))
+    if shapes or not _is_one_image(shape, layout):
         raise webnn.ValidationError("--shape takes one image in --layout, as in image=1x3x288x288")
-    height, width = reordered(shape, arguments.layout, "hw")
+    height, width = reordered(shape, layout, "hw")
     if arguments.weights:
         parameters = weights.read_weights(arguments.weights)
     else:
         parameters = weights.pretrained_weights(arguments.model)
-    return classifier(arguments.model, parameters, arguments.layout, size=(height, width))
+    return classifier(arguments.model, parameters, layout, size=(height, width)), layout
 
 
 def _labels(path: Path | None, classes: int) -> list[str]:
@@ -84,6 +108,8 @@ def _probabilities(scores: Array) -> Array:
     wide = scores.reshape(-1).astype(np.float64)
     if not np.isfinite(wide).all():
         raise webnn.OperationError("the scores are not finite; check the weights, --mean and --std")
+    if wide.min() >= 0 and abs(wide.sum() - 1) < 1e-2:  # the model ends in a softmax of its own
+        return wide
     exponentials: Array = np.exp(wide - wide.max())
     return exponentials / float(exponentials.sum())
 
@@ -112,7 +138,8 @@ def _print_result(result: dict[str, Any], graph: webnn.Graph, iterations: int) -
 def run(arguments: argparse.Namespace) -> int:
     mean, std = _per_channel("--mean", arguments.mean), _per_channel("--std", arguments.std)
     context = webnn.create_context(**options.context_options(arguments))
-    model, layout, order = _model(arguments), arguments.layout, arguments.channel_order
+    model, layout = (_named_model if arguments.model in NETWORKS else _model_from_file)(arguments)
+    order = arguments.channel_order
     size = reordered(next(iter(model.inputs.values())).shape, layout, "hw")
     labels = _labels(arguments.labels, next(iter(model.outputs.values())).size)
     graph = context.compile(model)

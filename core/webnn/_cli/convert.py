@@ -1,0 +1,19 @@
+"""Write a model in another format, which the suffix names."""
+
+import argparse
+from pathlib import Path
+
+import webnn
+from webnn._cli import model_files
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    model_files.add_model(parser, "IN")
+    parser.add_argument("target", type=Path, metavar="OUT")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model = model_files.load_model(arguments)
+    webnn.save(model, arguments.target)
+    print(f"{arguments.target}: {len(model.nodes)} operations, {model.inputs} -> {model.outputs}")
+    return 0

@@ -1,0 +1,77 @@
+"""The model that a command is given, and the arrays that go in and out of it."""
+
+import argparse
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+import webnn
+from webnn._cli import options
+from webnn._files import replacing
+from webnn._types import FOUR_BIT, Array
+
+
+def add_model(parser: argparse.ArgumentParser, metavar: str = "MODEL") -> None:
+    meaning = "a .wnn file, or one that a plugin reads, such as .onnx"
+    parser.add_argument("model", type=Path, metavar=metavar, help=meaning)
+    options.add_shapes(parser)
+
+
+def load_model(arguments: argparse.Namespace) -> webnn.Model:
+    return webnn.load(arguments.model, shapes=options.shapes(arguments))
+
+
+def add_inputs(parser: argparse.ArgumentParser, default: str = "") -> None:
+    parser.add_argument(
+        "-i",
+        "--input",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help=f"a .npy file for one input, or a .npz file with several; may be repeated{default}",
+    )
+
+
+def _read(path: str) -> Array | dict[str, Array]:
+    try:
+        with Path(path).open("rb") as file:
+            loaded = np.load(file)
+            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+        message = f"cannot read {path}: expected a whole .npy or .npz file of numbers"
+        raise webnn.ValidationError(message) from error
+
+
+def read_inputs(arguments: argparse.Namespace, model: webnn.Model) -> dict[str, Array]:
+    names = list(model.inputs)
+    inputs: dict[str, Array] = {}
+    for text in arguments.input:
+        name = max((each for each in names if text.startswith(f"{each}=")), key=len, default="")
+        path = text.removeprefix(f"{name}=") if name else text
+        if not name and "=" in text and not Path(text).exists():
+            raise webnn.ValidationError(f"--input {text} names no input; the model's are {names}")
+        found = _read(path)
+        if isinstance(found, dict) and name:
+            if len(found) > 1 and name not in found:
+                raise webnn.ValidationError(f"{path} holds {list(found)}; expected {name!r}")
+            found = {name: found.get(name, *list(found.values())[:1])}
+        elif not isinstance(found, dict):
+            if not name and len(names) != 1:
+                raise webnn.ValidationError(f"say which of {names} {path} is: --input NAME={path}")
+            found = {name or names[0]: found}
+        if repeated := sorted(found.keys() & inputs.keys()):
+            raise webnn.ValidationError(f"--input gives {repeated} twice")
+        inputs |= found
+    return inputs
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """`np.savez` takes names as keywords, and so loses one called "file" or "allow_pickle"."""
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, array in arrays.items():
+            if "\0" in name:
+                raise webnn.ValidationError(f"a .npz file cannot hold the name {name!r}")
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array.astype(np.int8) if array.dtype.name in FOUR_BIT else array)
