@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 CASES ?= ../shared
 BIN := $(VENV)/bin
-PLUGINS := webnn_openvino
+PLUGINS := webnn_openvino plugins/onnx
 
 export ORT_DISABLE_TELEMETRY := 1
 export OPENVINO_TELEMETRY_OPTOUT := 1
@@ -27,13 +27,19 @@ lint: $(VENV)/.dev
 
 # Every backend on the outside cases, each with the share that must pass without fallback.
 CONFORMANCE = $(BIN)/webnn conformance --cases $(CASES)/wpt --cases $(CASES)/cases
-conformance: $(VENV)/.installed
+conformance: $(VENV)/.dev
 ifeq ($(wildcard $(CASES)/wpt),)
 	@echo "Skipped: there are no web-platform-tests cases in $(CASES)/wpt; set CASES."
 else
 	$(CONFORMANCE) --backend reference --require 100
 	$(CONFORMANCE) --backend openvino --device-type cpu --require 90
+	$(CONFORMANCE) --backend onnxruntime --device-type cpu --require 90
 endif
+
+bench: $(VENV)/.installed
+	$(BIN)/pip install --quiet -r benchmarks/requirements.txt
+	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/compare.py --chart docs/benchmark.svg
 
 install-check: $(VENV)/.dev
 	$(BIN)/python .ci/check_install.py $(PLUGINS)

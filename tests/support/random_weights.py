@@ -1,6 +1,8 @@
-"""Random weights under torchvision's names, for networks that have none to download."""
+"""Random weights for networks that have none to download, and two made-up networks."""
 
 import numpy as np
+
+import webnn
 
 
 class _Weights(dict):
@@ -49,3 +51,46 @@ def squeezenet(classes=1000, version="1.1"):
         channels = 8 * squeezed
     w.layer("classifier.1", classes, 512, 1, 1, bias=True)
     return dict(w)
+
+
+class _Network:
+    """Convolutions with random weights, in nchw."""
+
+    def __init__(self):
+        self.b, self.random = webnn.GraphBuilder(), np.random.default_rng(0)
+
+    def weights(self, fan_in, *shape):
+        return self.b.constant(self.random.normal(0, np.sqrt(2 / fan_in), shape), "float32")
+
+    def conv(self, x, features, taps=3, stride=1, groups=1):
+        depth = x.shape[1] // groups
+        filter = self.weights(depth * taps * taps, features, depth, taps, taps)
+        window = {"padding": [taps // 2] * 4, "strides": [stride] * 2, "groups": groups}
+        return self.b.relu(self.b.conv2d(x, filter, bias=self.weights(200, features), **window))
+
+
+def unet(size=128, width=32):
+    n, skips = _Network(), []
+    x = n.b.input("image", [1, 3, size, size])
+    for features in (width, 2 * width, 4 * width):
+        skips.append(n.conv(n.conv(x, features), features))
+        x = n.b.max_pool2d(skips[-1], window_dimensions=[2, 2], strides=[2, 2])
+    x = n.conv(n.conv(x, 8 * width), 8 * width)
+    for skip in reversed(skips):
+        features = skip.shape[1]
+        filter = n.weights(x.shape[1], x.shape[1], features, 2, 2)
+        up = n.b.conv_transpose2d(x, filter, strides=[2, 2], bias=n.weights(200, features))
+        x = n.conv(n.conv(n.b.concat([skip, up], 1), features), features)
+    return n.b.model({"mask": n.b.conv2d(x, n.weights(width, 2, width, 1, 1))})
+
+
+def odd_network(size=(151, 117)):
+    """No size or channel count in it is a multiple of a vector's width."""
+    n = _Network()
+    x = n.conv(n.b.input("image", [1, 3, *size]), 19, stride=2)
+    for features in (37, 75, 131):
+        x = n.conv(x, features, stride=2)
+        x = x + n.conv(x, features)
+        wide = n.conv(n.conv(x, 3 * features, 1), 3 * features, 5, groups=3 * features)
+        x = x + n.conv(wide, features, 1)
+    return n.b.model({"features": n.b.average_pool2d(x)})

@@ -1,0 +1,98 @@
+"""Compare every backend with the peers. docs/performance.md describes the method."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import engines
+import models
+
+import webnn
+from webnn._machine import usable_cores
+from webnn.testing import error_bound
+
+HERE = Path(__file__).parent
+Results = dict[str, dict[str, dict]]  # by model, then by engine
+
+
+def in_new_process(engine: str, folder: Path, threads: int, seconds: float) -> dict | None:
+    command = [sys.executable, HERE / "engines.py", engine, folder, str(threads), str(seconds)]
+    process = subprocess.run(command, capture_output=True, text=True, check=False)
+    if process.returncode:
+        print(f"{engine} failed on {folder.name}: {process.stderr[-400:]}", file=sys.stderr)
+        return None
+    result = json.loads(process.stdout.splitlines()[-1])
+    if not result["error"] <= error_bound("float32"):
+        print(f"{engine} is wrong on {folder.name} by {result['error']:.1e}", file=sys.stderr)
+        return None
+    return result
+
+
+def best_of_rounds(folder: Path, arguments: argparse.Namespace) -> dict[str, dict]:
+    """One process can be slow for its whole life, so each engine is given its best one."""
+    runs: dict[str, list[dict]] = {engine: [] for engine in arguments.engines}
+    for turn in range(arguments.rounds):
+        for engine in arguments.engines[:: -1 if turn % 2 else 1]:
+            if result := in_new_process(engine, folder, arguments.threads, arguments.seconds):
+                runs[engine].append(result)
+    return {engine: min(each, key=lambda run: run["ms"]) for engine, each in runs.items() if each}
+
+
+def ratio(row: dict[str, dict], engine: str) -> float | None:
+    """An engine's time over the fastest peer's."""
+    peers = [row[peer]["ms"] for peer in engines.PEERS if peer in row]
+    return row[engine]["ms"] / min(peers) if peers and engine in row else None
+
+
+def print_table(results: Results, names: list[str]) -> None:
+    def cell(row: dict[str, dict], engine: str) -> str:
+        if engine not in row:
+            return "failed"
+        share = None if engine in engines.PEERS else ratio(row, engine)
+        return f"{row[engine]['ms']:.3g}" + (f" ({share:.2f})" if share else "")
+
+    lines = [["Milliseconds", *names], ["---"] * (len(names) + 1)]
+    lines += [[model, *(cell(row, name) for name in names)] for model, row in results.items()]
+    print("\n".join(f"| {' | '.join(line)} |" for line in lines))
+    for engine in (name for name in names if name not in engines.PEERS):
+        ratios = [ratio(results.get(model, {}), engine) for model in models.HEADLINE]
+        worst = max((row[engine]["error"] for row in results.values() if engine in row), default=0)
+        mean = f"geometric mean {statistics.geometric_mean(ratios):.2f}, " if all(ratios) else ""
+        print(f"{engine}: {mean}largest relative error {worst:.1e}")
+
+
+def main() -> int:
+    devices = [d for d in webnn.devices() if d.automatic and d.backend != "reference"]
+    everyone = [*(f"webnn {device.id}" for device in devices), *engines.PEERS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--models", nargs="+", choices=list(models.MODELS), default=list(models.MODELS))
+    add("--engines", nargs="+", default=everyone, help=f"default: {everyone}")
+    add("--rounds", type=int, default=3, help="processes for each engine and model")
+    add("--seconds", type=float, default=1.5, help="timed in each process")
+    add("--threads", type=int, default=usable_cores())
+    add("--work", type=Path, default=HERE / ".work", help="where the models' files are kept")
+    add("--json", type=Path, help="write every figure, with load time and peak memory, here")
+    add("--chart", type=Path, help="draw the headline models in this SVG file")
+    arguments = parser.parse_args()
+    results: Results = {}
+    for name in arguments.models:
+        print(name, file=sys.stderr)
+        results[name] = best_of_rounds(models.prepare(name, arguments.work), arguments)
+    print_table(results, arguments.engines)
+    if arguments.json:
+        arguments.json.write_text(json.dumps(results, indent=1))
+    if arguments.chart:
+        import chart
+
+        headline = {name: row for name, row in results.items() if name in models.HEADLINE}
+        chart.draw(headline, arguments.engines, arguments.threads, arguments.chart)
+    ours = [name for name in arguments.engines if name not in engines.PEERS]
+    return int(any(name not in row for name in ours for row in results.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

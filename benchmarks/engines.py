@@ -1,0 +1,86 @@
+"""One engine on one model, in this process: `engines.py ENGINE FOLDER THREADS SECONDS`.
+
+Each engine is a function that loads the model and gives a call, which returns the first output.
+"""
+
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import webnn
+from webnn._measuring import latencies, peak_memory
+from webnn.testing import relative_error
+
+os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
+Call = Callable[[], np.ndarray]
+
+
+def ours(device: str, folder: Path, inputs: dict, threads: int) -> Call:
+    context = webnn.create_context(device=device, threads=threads, fallback=False)
+    graph = context.compile(webnn.load(folder / "model.wnn"))
+    name = next(iter(graph.outputs))
+    return lambda: context.compute(graph, inputs)[name]
+
+
+def onnxruntime(folder: Path, inputs: dict, threads: int) -> Call:
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = ort.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+    return lambda: session.run(None, inputs)[0]
+
+
+def openvino(folder: Path, inputs: dict, threads: int) -> Call:
+    """In float32, and with the inputs bound once, which is its fastest way."""
+    import openvino as ov
+
+    settings = {"PERFORMANCE_HINT": "LATENCY", "EXECUTION_MODE_HINT": "ACCURACY"}
+    settings["INFERENCE_NUM_THREADS"] = str(threads)
+    request = ov.Core().compile_model(folder / "model.onnx", "CPU", settings).create_infer_request()
+    for name, array in inputs.items():
+        request.set_tensor(name, ov.Tensor(array, shared_memory=True))
+    return lambda: request.infer(share_outputs=True)[0]
+
+
+def opencv(folder: Path, inputs: dict, threads: int) -> Call:
+    import cv2
+
+    cv2.setNumThreads(threads)
+    net = cv2.dnn.readNet(str(folder / "model.onnx"))
+
+    def call() -> np.ndarray:
+        for name, array in inputs.items():
+            net.setInput(array, name)
+        return net.forward()
+
+    return call
+
+
+PEERS = {"ONNX Runtime": onnxruntime, "OpenVINO": openvino, "OpenCV DNN": opencv}
+
+
+def measure(engine: str, folder: Path, threads: int, seconds: float) -> dict:
+    inputs = dict(np.load(folder / "inputs.npz"))
+    start = time.perf_counter()
+    if engine in PEERS:
+        call = PEERS[engine](folder, inputs, threads)
+    else:
+        call = ours(engine.removeprefix("webnn "), folder, inputs, threads)
+    ready = time.perf_counter() - start
+    median = statistics.median(latencies(call, seconds))
+    peak = peak_memory()
+    expected = next(iter(np.load(folder / "expected.npz").values()))
+    error = relative_error(call().reshape(expected.shape), expected)
+    return {"ms": median * 1000, "load_s": ready, "peak_mib": peak / 2**20, "error": error}
+
+
+if __name__ == "__main__":
+    _, engine, folder, threads, seconds = sys.argv
+    print(json.dumps(measure(engine, Path(folder), int(threads), float(seconds))))
