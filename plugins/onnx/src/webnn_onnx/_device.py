@@ -4,7 +4,8 @@ import numpy as np
 
 from webnn import GraphBuilder, ops
 from webnn.backend import Executable, Node, OpenDevice, Subgraph
-from webnn_onnx._lowering import lower
+from webnn_onnx._library import library
+from webnn_onnx._lowering import check
 from webnn_onnx._providers import Provider
 from webnn_onnx._session import Session, session_options
 
@@ -12,8 +13,17 @@ from webnn_onnx._session import Session, session_options
 _INEXACT = {
     ops.batch_normalization: "its kernel folds the mean into the bias, where digits cancel",
     ops.sigmoid: "its kernel rounds small results to 0",
+    ops.elu: "its kernel loses the digits of results near 0",
     ops.gru: "its kernel turns NaN into numbers",
 }
+_INEXACT_BEFORE_1_32 = {
+    ops.layer_normalization: "its kernel loses a variance that is small beside the mean",
+}
+
+
+def _inexact_kernels() -> dict[ops.Operator, str]:
+    version = tuple(int(part) for part in library().__version__.split(".")[:2])
+    return _INEXACT | (_INEXACT_BEFORE_1_32 if version < (1, 32) else {})
 
 
 class ProviderDevice(OpenDevice):
@@ -21,9 +31,10 @@ class ProviderDevice(OpenDevice):
         self._provider = provider
         self._threads = threads
         self._exact = precision != "fast"
+        self._declined = _inexact_kernels() if self._exact else {}
 
     def check(self, node: Node) -> str | None:
-        return lower.check(node) or (_INEXACT.get(node.operator) if self._exact else None)
+        return check(node) or self._declined.get(node.operator)
 
     def compile(self, subgraph: Subgraph) -> Executable:
         provider = self._provider

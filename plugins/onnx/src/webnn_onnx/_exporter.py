@@ -7,11 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
 
 from webnn import Model, NotSupportedError, ValidationError
 from webnn.backend import Node, decompose, replacing
-from webnn_onnx._lowering import Net, lower, tensor_of, translate
+from webnn_onnx._lowering import Net, check, translate
 from webnn_onnx._proto import Port, Weight, to_proto
 
 MAX_PROTOBUF_BYTES = 2**31 - 1
@@ -22,7 +21,7 @@ _DIGEST_LENGTH = 12
 
 def _lowerable(nodes: Iterable[Node]) -> Iterator[Node]:
     for node in nodes:
-        reason = lower.check(node)
+        reason = check(node)
         if reason is None:
             yield node
             continue
@@ -45,7 +44,7 @@ def _check_names(model: Model) -> None:
 
 def _lowered(model: Model) -> tuple[onnx.ModelProto, list[Weight]]:
     net = Net()
-    sources = {value: tensor_of(value) for value in model.input_values.values()}
+    sources = {value: net.tensor_of(value) for value in model.input_values.values()}
     results = translate(net, _lowerable(model.nodes), sources, list(model.output_values.values()))
     inputs = {name: Port(sources[x], x.shape) for name, x in model.input_values.items()}
     outputs = {name: Port(y, d.shape) for (name, d), y in zip(model.outputs.items(), results)}
@@ -75,7 +74,7 @@ def _data_files(path: Path) -> set[Path]:
 def _referenced_files(path: Path) -> set[Path]:
     try:
         graph = onnx.load_model_from_string(path.read_bytes()).graph
-    except (OSError, DecodeError):
+    except Exception:  # whatever is there, it is no model whose data should go
         return set()
     entries = (entry for tensor in graph.initializer for entry in tensor.external_data)
     return {path.parent / entry.value for entry in entries if entry.key == "location"}

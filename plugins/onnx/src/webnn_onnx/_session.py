@@ -8,8 +8,8 @@ import numpy as np
 from webnn import NotSupportedError
 from webnn.backend import Array, Executable, Subgraph
 from webnn_onnx._library import library
-from webnn_onnx._lowering import Net, Tensor, translate
-from webnn_onnx._lowering.casts import BYTE_OF
+from webnn_onnx._lowering import Net, translate
+from webnn_onnx._lowering.net import BYTE_OF
 from webnn_onnx._proto import Port, Weight, element_type, to_proto
 
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -33,27 +33,12 @@ def session_options(threads: int) -> Any:
     return options
 
 
-def _byte_type(data_type: str) -> str:
-    """NumPy holds a 4-bit element in a byte, so that is how it enters and leaves a session."""
-    return BYTE_OF.get(data_type, data_type)
-
-
 def _lowered(subgraph: Subgraph) -> tuple[bytes, list[str], list[str], dict[str, Weight]]:
-    """Inputs and outputs are numbered, since ONNX Runtime cuts a name at a NUL."""
-    net = Net()
-    inputs = {
-        f"input{index}": Port(Tensor(_byte_type(value.data_type)), value.shape)
-        for index, value in enumerate(subgraph.inputs)
-    }
-    sources = {
-        value: net.cast(port.tensor, value.data_type)
-        for value, port in zip(subgraph.inputs, inputs.values())
-    }
+    net = Net(mends_kernels=True)
+    sources = {value: net.tensor_of(value) for value in subgraph.inputs}
     results = translate(net, subgraph.nodes, sources, subgraph.outputs)
-    outputs = {
-        f"output{index}": Port(net.cast(result, _byte_type(value.data_type)), value.shape)
-        for index, (value, result) in enumerate(zip(subgraph.outputs, results))
-    }
+    inputs = {f"input{i}": Port(sources[x], x.shape) for i, x in enumerate(subgraph.inputs)}
+    outputs = {f"output{i}": Port(results[i], y.shape) for i, y in enumerate(subgraph.outputs)}
     model, weights = to_proto(net, inputs, outputs)
     for weight in weights:
         weight.refer_to(weight.initializer.name)
@@ -104,7 +89,7 @@ class Session(Executable):
 
         # The wrapper repeats checks that the core has made, which doubles the cost of a call.
         self._run = getattr(self.session, "_sess", self.session).run
-        self._input_types = [_byte_type(value.data_type) for value in subgraph.inputs]
+        self._input_types = [BYTE_OF.get(x.data_type, x.data_type) for x in subgraph.inputs]
         self._output_types = [element_type(value.data_type) for value in subgraph.outputs]
         self._widens_inputs = any(value.data_type in BYTE_OF for value in subgraph.inputs)
         self._binds_outputs = sum(v.nbytes for v in subgraph.outputs) >= _LEAST_BOUND_BYTES and all(

@@ -16,9 +16,14 @@ from webnn_onnx._lowering import (  # noqa: F401
     recurrent,
     reduction,
 )
-from webnn_onnx._lowering.net import Net, Operation, Tensor, lower, tensor_of
+from webnn_onnx._lowering.net import Net, Operation, Tensor, lower
 
-__all__ = ["Net", "Operation", "Tensor", "lower", "operations", "tensor_of", "translate"]
+__all__ = ["Net", "Operation", "Tensor", "check", "operations", "translate"]
+
+
+def check(node: Node) -> str | None:
+    """None if the node has a lowering, or why it must be decomposed."""
+    return lower.check(node)
 
 
 def translate(
@@ -28,13 +33,13 @@ def translate(
     tensors = dict(inputs)
     for node in nodes:
         net.label = node.label
-        tensors.update((value, tensor_of(value)) for value in node.inputs if value not in tensors)
+        tensors.update((x, net.tensor_of(x)) for x in node.inputs if x not in tensors)
         tensors.update(zip(node.outputs, lower.apply(net, node, *node.arguments(tensors))))
     net.label = ""
     return [tensors[value] for value in outputs]
 
 
 def operations(node: Node) -> list[Operation]:
-    """The ONNX nodes that one accepted node becomes."""
-    net = Net()
+    """The ONNX nodes that one accepted node becomes in a session, at most."""
+    net = Net(mends_kernels=True)
     return net.operations(translate(net, [node], {}, node.outputs))

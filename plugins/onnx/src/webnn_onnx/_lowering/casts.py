@@ -2,9 +2,7 @@
 
 from webnn import ops
 from webnn.backend import ALL_TYPES, FLOATS, FOUR_BIT, Node, Shape
-from webnn_onnx._lowering.net import Net, Tensor, constant, lower
-
-BYTE_OF = {"int4": "int8", "uint4": "uint8"}
+from webnn_onnx._lowering.net import BYTE_OF, Net, Tensor, constant, lower
 
 
 def _unpacked(net: Net, x: Tensor) -> Tensor:
@@ -16,12 +14,16 @@ def _(net: Net, node: Node, x: Tensor) -> Tensor:
     target = node.output.data_type
     if x.data_type == target:
         return x
+    if target == "float16":
+        # ONNX Runtime widens float16 for most kernels, and drops a rounding right before that.
+        rounded = net.cast(_unpacked(net, x), target)
+        return net.reshape(rounded, node.output.shape)
     if target not in FOUR_BIT:
         return net.cast(_unpacked(net, x), target)
     # Engines differ on whether a cast to 4 bits rounds and saturates, so it gets values that fit.
     sixteen = constant(16, BYTE_OF[target])
     high_nibble = net.emit("Mul", net.cast(_unpacked(net, x), BYTE_OF[target]), sixteen)
-    return net.cast(net.emit("Div", high_nibble, sixteen), target)
+    return net.cast(net.emit("Div", high_nibble, sixteen), net.carrier(target))
 
 
 def _granularity(node: Node) -> tuple[Shape, dict[str, int]] | None:
@@ -44,7 +46,12 @@ def _inexpressible(node: Node) -> str | None:
         zero_point.constant is None or zero_point.constant.any()
     ):
         return "ONNX has no zero point for int32"
-    return None if _granularity(node) else "ONNX has blocks along exactly one axis"
+    granularity = _granularity(node)
+    if granularity is None:
+        return "ONNX has blocks along exactly one axis"
+    if node.operator is ops.quantize_linear and "block_size" in granularity[1]:
+        return "not every ONNX Runtime saturates when it quantizes in blocks"
+    return None
 
 
 @lower(ops.quantize_linear, data_types=(*FLOATS, "int8", "uint8"), unless=_inexpressible)

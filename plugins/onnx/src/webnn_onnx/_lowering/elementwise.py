@@ -3,18 +3,15 @@
 from webnn import ops
 from webnn.backend import FLOATS, Node, value_range
 from webnn_onnx._lowering import integers
-from webnn_onnx._lowering.net import Net, Tensor, constant, lower
+from webnn_onnx._lowering.net import Net, Tensor, lower
 
 lower.direct(
     {
         ops.add: "Add",
         ops.sub: "Sub",
         ops.mul: "Mul",
-        ops.max: "Max",
-        ops.min: "Min",
         ops.abs: "Abs",
         ops.neg: "Neg",
-        ops.sign: "Sign",
         ops.ceil: "Ceil",
         ops.floor: "Floor",
         ops.round_even: "Round",
@@ -22,7 +19,6 @@ lower.direct(
         ops.sqrt: "Sqrt",
         ops.exp: "Exp",
         ops.log: "Log",
-        ops.erf: "Erf",
         ops.sin: "Sin",
         ops.cos: "Cos",
         ops.tan: "Tan",
@@ -52,6 +48,24 @@ _LOGIC = {
     ops.logical_xor: "Xor",
     ops.logical_not: "Not",
 }
+
+
+@lower(ops.max, ops.min)
+def _(net: Net, node: Node, a: Tensor, b: Tensor) -> Tensor:
+    return integers.extreme(net, node.operator.name.title(), a, b)
+
+
+@lower(ops.sign)
+def _(net: Net, node: Node, x: Tensor) -> Tensor:
+    return integers.clip(net, x, -1, 1) if integers.misorders(net, x) else net.emit("Sign", x)
+
+
+@lower(ops.erf)
+def _(net: Net, node: Node, x: Tensor) -> Tensor:
+    y = net.emit("Erf", x)
+    if net.mends_kernels:  # ONNX Runtime 1.24 turns NaN into a number
+        y = net.where(net.emit("IsNaN", x, result="bool"), x, y)
+    return y
 
 
 @lower(ops.div)
@@ -94,8 +108,7 @@ def _(net: Net, node: Node, x: Tensor) -> Tensor:
     low, high = node.options.min_value, node.options.max_value
     if (low, high) == value_range(x.data_type):
         return x
-    # Both bounds are always given: an absent one is the largest finite number, not infinity.
-    return net.emit("Clip", x, constant(low, x.data_type), constant(high, x.data_type))
+    return integers.clip(net, x, low, high)
 
 
 def _slope_broadcasts_input(node: Node) -> str | None:

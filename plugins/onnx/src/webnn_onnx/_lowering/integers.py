@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from webnn.backend import value_range
 from webnn_onnx._lowering.net import Net, Tensor, constant
@@ -39,6 +40,26 @@ def power(net: Net, base: Tensor, exponent: Tensor) -> Tensor:
     # A negative exponent gives a fraction, which truncates to 0 unless the base is 1 or -1.
     unit = net.compare("Or", net.compare("Equal", base, 1), net.compare("Equal", base, -1))
     return net.where(net.compare("Less", exponent, 0), net.where(unit, result, zero), result)
+
+
+def misorders(net: Net, x: Tensor) -> bool:
+    """The vector code of ONNX Runtime 1.24 takes the low half of an int64 to be signed."""
+    return net.mends_kernels and x.data_type == "int64"
+
+
+def extreme(net: Net, op_type: str, a: Tensor, b: Tensor) -> Tensor:
+    """Max or Min, of any data type."""
+    if not misorders(net, a):
+        return net.emit(op_type, a, b)
+    return net.where(net.compare("Greater" if op_type == "Max" else "Less", a, b), a, b)
+
+
+def clip(net: Net, x: Tensor, low: ArrayLike, high: ArrayLike) -> Tensor:
+    """Both bounds are always given: an absent one is the largest finite number, not infinity."""
+    lows, highs = constant(low, x.data_type), constant(high, x.data_type)
+    if misorders(net, x) or np.ndim(low):
+        return extreme(net, "Min", extreme(net, "Max", x, lows), highs)
+    return net.emit("Clip", x, lows, highs)
 
 
 def in_signed_order(net: Net, x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:

@@ -31,7 +31,7 @@ def _drops_a_term(node: Node) -> str | None:
 @lower(ops.gemm, unless=_drops_a_term)
 def _(net: Net, node: Node, a: Tensor, b: Tensor, c: Tensor | None) -> Tensor:
     options = node.options
-    flips = {"transA": int(options.a_transpose), "transB": int(options.b_transpose)}
+    flips: dict[str, Any] = {"transA": int(options.a_transpose), "transB": int(options.b_transpose)}
     return net.emit("Gemm", a, b, c, alpha=options.alpha, beta=options.beta, **flips)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from webnn import ops
 from webnn.backend import FLOATS, Node, Shape
+from webnn_onnx._lowering.integers import clip
 from webnn_onnx._lowering.net import Net, Tensor, constant, lower
 
 _PAD_MODES = {"constant": "constant", "edge": "edge", "reflection": "reflect"}
@@ -62,7 +63,7 @@ def _(net: Net, node: Node, x: Tensor) -> Tensor:
     return net.emit("Tile", x, constant(node.options.repetitions)) if node.output.rank else x
 
 
-@lower(ops.triangular, data_types=(*FLOATS, "int32", "int64"))
+@lower(ops.triangular, data_types=(*FLOATS, "int64"))
 def _(net: Net, node: Node, x: Tensor) -> Tensor:
     return net.emit("Trilu", x, constant(node.options.diagonal), upper=int(node.options.upper))
 
@@ -72,10 +73,7 @@ def _clamped(net: Net, indices: Tensor, sizes: int | Shape) -> Tensor:
     low, high = np.negative(sizes), np.subtract(sizes, 1)
     if indices.constant is not None:
         return constant(np.clip(indices.constant.astype(np.int64), low, high) % sizes)
-    wide = net.cast(indices, "int64")
-    if isinstance(sizes, int):
-        return net.emit("Clip", wide, constant(low), constant(high))
-    return net.emit("Min", net.emit("Max", wide, constant(low)), constant(high))
+    return clip(net, net.cast(indices, "int64"), low, high)
 
 
 @lower(*_ALONG_AN_AXIS)

@@ -10,6 +10,8 @@ from webnn.backend import Array, LoweringTable, Value, permutation
 
 lower = LoweringTable()
 
+BYTE_OF = {"int4": "int8", "uint4": "uint8"}
+
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
@@ -31,7 +33,10 @@ class Operation:
 
 
 class Net:
-    def __init__(self) -> None:
+    """`mends_kernels` adds repairs for ONNX Runtime that would spoil a file for other readers."""
+
+    def __init__(self, *, mends_kernels: bool = False) -> None:
+        self.mends_kernels = mends_kernels
         self.label = ""
         self._operations: list[Operation] = []
         self._producers: dict[Tensor, Operation] = {}
@@ -53,6 +58,15 @@ class Net:
     ) -> Tensor:
         """Add a node with one output, by default of the first input's data type."""
         return self.emit_many(op_type, (x, *others), [result or x.data_type], **attributes)[0]
+
+    def tensor_of(self, value: Value) -> Tensor:
+        """An input or a constant."""
+        data_type, array = self.carrier(value.data_type), value.constant
+        return Tensor(data_type, None if array is None else array.astype(data_type, copy=False))
+
+    def carrier(self, data_type: str) -> str:
+        """Sessions hold a 4-bit element in a byte, as NumPy does: few kernels take them packed."""
+        return BYTE_OF.get(data_type, data_type) if self.mends_kernels else data_type
 
     def producer(self, x: Tensor) -> Operation | None:
         return self._producers.get(x)
@@ -76,7 +90,9 @@ class Net:
         """WebNN's uint8 as ONNX's bool. A comparison's own result needs no round trip."""
         producer = self.producer(x)
         source = producer.inputs[0] if producer and producer.op_type == "Cast" else None
-        return source if source and source.data_type == "bool" else self.cast(x, "bool")
+        if source and source.data_type == "bool":
+            return source
+        return self.compare("Greater", x, 0)  # a Cast might be merged with a narrowing one
 
     def compare(self, op_type: str, x: Tensor, other: Tensor | float) -> Tensor:
         other = other if isinstance(other, Tensor) else constant(other, x.data_type)
@@ -115,7 +131,3 @@ def constant(value: Any, data_type: str = "int64") -> Tensor:
 
 def filled(shape: Sequence[int], value: float, data_type: str) -> Tensor:
     return Tensor(data_type, np.full(shape, value, data_type))
-
-
-def tensor_of(value: Value) -> Tensor:
-    return Tensor(value.data_type, value.constant)

@@ -1,11 +1,22 @@
 """Pools and resampling."""
 
+import math
+
 from webnn import ops
 from webnn.backend import FLOATS, Node, window
 from webnn_onnx._lowering.layers import window_attributes
 from webnn_onnx._lowering.net import Net, Tensor, constant, lower
 
 _POOLS = {ops.average_pool2d: "AveragePool", ops.l2_pool2d: "LpPool", ops.max_pool2d: "MaxPool"}
+# The inputs, of which one must hold minus infinity for the output to hold it.
+_SOURCES_OF_LOWEST = {
+    "Relu": slice(0),
+    "Clip": slice(1, 2),
+    "Transpose": slice(1),
+    "MaxPool": slice(1),
+    "Concat": slice(None),
+}
+_LONGEST_SEARCH = 64
 # Resize finds positions in float32. Past this size their error would show in the result.
 _LARGEST_INEXACT_RESIZE = 256
 
@@ -17,15 +28,45 @@ def _pads_too_far(node: Node) -> str | None:
     return None
 
 
-@lower(*_POOLS, data_types=(*FLOATS, "int8", "uint8"), unless=_pads_too_far)
-def _(net: Net, node: Node, x: Tensor) -> Tensor:
-    layout, op_type = node.options.layout, _POOLS[node.operator]
-    x = net.relaid(x, layout, "nchw")
+def _pooled(net: Net, node: Node, x: Tensor) -> Tensor:
+    op_type = _POOLS[node.operator]
     whole = not any(node.options.padding) and all(axis.taps == axis.size for axis in window(node))
     if whole and x.data_type in FLOATS:
-        y = net.emit(f"Global{op_type}", x)
-    else:
-        y = net.emit(op_type, x, **window_attributes(node))
+        return net.emit(f"Global{op_type}", x)
+    return net.emit(op_type, x, **window_attributes(node))
+
+
+def _may_be_minus_infinity(net: Net, x: Tensor) -> bool:
+    """False for the activations that nearly every max pool of a real network reads."""
+    pending = [x] if x.data_type in FLOATS else []
+    for _ in range(_LONGEST_SEARCH):
+        if not pending:
+            return False
+        tensor = pending.pop()
+        producer = net.producer(tensor)
+        if tensor.constant is not None:
+            if tensor.constant.min() == -math.inf:
+                return True
+        elif producer is None:
+            return True
+        elif producer.op_type in _SOURCES_OF_LOWEST:
+            sources = producer.inputs[_SOURCES_OF_LOWEST[producer.op_type]]
+            pending += filter(None, sources)
+        else:
+            return True
+    return True
+
+
+@lower(*_POOLS, data_types=(*FLOATS, "int8", "uint8"), unless=_pads_too_far)
+def _(net: Net, node: Node, x: Tensor) -> Tensor:
+    layout = node.options.layout
+    x = net.relaid(x, layout, "nchw")
+    y = _pooled(net, node, x)
+    if node.operator is ops.max_pool2d and net.mends_kernels and _may_be_minus_infinity(net, x):
+        # ONNX Runtime starts each maximum at the lowest finite number.
+        bottom = constant(-math.inf, x.data_type)
+        above = _pooled(net, node, net.cast(net.compare("Greater", x, bottom), x.data_type))
+        y = net.where(net.compare("Greater", above, 0), y, bottom)
     return net.relaid(y, "nchw", layout)
 
 

@@ -14,8 +14,8 @@ def _in_onnx_order(net: Net, node: Node, x: Tensor) -> Tensor:
     layout, order = node.options.layout, _GATE_ORDERS[node.operator]
     if layout == order:
         return x
-    rows = np.arange(len(order) * node.options.hidden_size).reshape(len(order), -1)
-    rows = rows[[layout.index(gate) for gate in order]].ravel()
+    gates = np.arange(len(order) * node.options.hidden_size).reshape(len(order), -1)
+    rows = gates[[layout.index(gate) for gate in order]].ravel()
     if x.constant is not None:
         return Tensor(x.data_type, x.constant[:, rows])
     return net.emit("Gather", x, constant(rows), axis=1)

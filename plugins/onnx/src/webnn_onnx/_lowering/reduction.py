@@ -1,8 +1,10 @@
 """Reductions, arg_min, arg_max and cumulative_sum."""
 
+from typing import Any
+
 from webnn import ops
 from webnn.backend import FLOATS, Node
-from webnn_onnx._lowering.integers import in_signed_order
+from webnn_onnx._lowering.integers import in_signed_order, misorders
 from webnn_onnx._lowering.net import Net, Tensor, constant, lower
 
 _OF_FLOATS = {
@@ -13,7 +15,7 @@ _OF_FLOATS = {
     ops.reduce_product: "ReduceProd",
     ops.reduce_sum_square: "ReduceSumSquare",
 }
-_EXTREMES = {ops.reduce_max: "ReduceMax", ops.reduce_min: "ReduceMin"}
+_EXTREMES = {ops.reduce_max: "Max", ops.reduce_min: "Min"}
 _POSITIONS = {ops.arg_max: "ArgMax", ops.arg_min: "ArgMin"}
 
 
@@ -22,7 +24,7 @@ def _reduced(net: Net, node: Node, op_type: str, x: Tensor) -> Tensor:
     return net.emit(op_type, x, constant(axes), keepdims=int(keep)) if axes else x
 
 
-def _running_sum(net: Net, x: Tensor, axis: int, **attributes: int) -> Tensor:
+def _running_sum(net: Net, x: Tensor, axis: int, **attributes: Any) -> Tensor:
     """ONNX Runtime sums no unsigned type, but the signed one wraps to the same bits."""
     signed = net.cast(x, x.data_type.removeprefix("u"))
     return net.cast(net.emit("CumSum", signed, constant(axis), **attributes), x.data_type)
@@ -51,7 +53,12 @@ def _(net: Net, node: Node, x: Tensor) -> Tensor:
 @lower(*_EXTREMES)
 def _(net: Net, node: Node, x: Tensor) -> Tensor:
     ordered, restore = in_signed_order(net, x)
-    return restore(_reduced(net, node, _EXTREMES[node.operator], ordered))
+    if not misorders(net, ordered):
+        return restore(_reduced(net, node, f"Reduce{_EXTREMES[node.operator]}", ordered))
+    for axis in node.options.axes:
+        position = net.emit(f"Arg{_EXTREMES[node.operator]}", ordered, result="int64", axis=axis)
+        ordered = net.emit("GatherElements", ordered, position, axis=axis)
+    return restore(net.reshape(ordered, node.output.shape))
 
 
 @lower(*_POSITIONS)
