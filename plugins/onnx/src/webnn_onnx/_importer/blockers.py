@@ -1,0 +1,38 @@
+"""Everything that stops an import, gathered into one error. No file format is named here."""
+
+from webnn import Error, NotSupportedError, ValidationError
+
+_PLACES_SHOWN = 3
+_CAUSES_SHOWN = 200
+
+
+class Blockers:
+    def __init__(self) -> None:
+        self._places: dict[tuple[str, str], dict[str, None]] = {}
+        self._unsupported = False
+
+    def add(self, subject: str, cause: Error, place: str = "") -> None:
+        """Note that `subject`, such as an operator, failed at the node called `place`."""
+        self._unsupported |= not isinstance(cause, ValidationError)
+        places = self._places.setdefault((subject, str(cause)), {})
+        if place:
+            places[place] = None
+
+    def error(self) -> Error:
+        """A `ValidationError` if the file or the arguments are at fault for all of them."""
+        lines = [
+            f"{subject}{_listed(list(places))}: {cause}"
+            for (subject, cause), places in self._places.items()
+        ]
+        count = len(lines)
+        if count > _CAUSES_SHOWN:
+            lines[_CAUSES_SHOWN:] = [f"and {count - _CAUSES_SHOWN} more"]
+        message = lines[0] if count == 1 else "\n  - ".join([f"{count} problems", *lines])
+        return NotSupportedError(message) if self._unsupported else ValidationError(message)
+
+
+def _listed(places: list[str]) -> str:
+    if not places:
+        return ""
+    more = f" and {len(places) - _PLACES_SHOWN} more" if len(places) > _PLACES_SHOWN else ""
+    return f" (at {', '.join(map(repr, places[:_PLACES_SHOWN]))}{more})"

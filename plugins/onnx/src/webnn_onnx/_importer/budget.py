@@ -1,0 +1,37 @@
+"""Bounds on the work and memory that a file can ask of an importer, in proportion to its size."""
+
+from webnn import NotSupportedError
+
+_SPARE_NODES = 100_000
+_SPARE_BYTES = 256 << 20
+_BYTES_PER_FILE_BYTE = 8  # a number that takes one byte in the file may take eight in memory
+
+
+class Budget:
+    def __init__(self, file_bytes: int, file_nodes: int) -> None:
+        self._nodes = _SPARE_NODES + file_nodes
+        self._bytes = _SPARE_BYTES
+        self.admit_file(file_bytes)
+
+    def admit_file(self, nbytes: int) -> None:
+        self._bytes += _BYTES_PER_FILE_BYTE * nbytes
+
+    def require_nodes(self, count: int, what: str) -> None:
+        if count > self._nodes:
+            raise NotSupportedError(
+                f"{what} takes {count} nodes; "
+                f"an import makes at most {_SPARE_NODES} more than the file holds"
+            )
+
+    def spend_nodes(self, count: int, what: str) -> None:
+        self.require_nodes(count, what)
+        self._nodes -= max(count, 0)
+
+    def spend_bytes(self, nbytes: int, what: str) -> None:
+        """Call this before the memory is taken."""
+        if nbytes > self._bytes:
+            raise NotSupportedError(
+                f"{what} takes {nbytes} bytes, which is out of proportion to the file; "
+                f"{self._bytes} are left for constants"
+            )
+        self._bytes -= max(nbytes, 0)

@@ -1,0 +1,113 @@
+"""A builder for importers: it labels nodes by itself and takes arrays where operands are due."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from webnn import GraphBuilder, NotSupportedError, Operand, ops
+from webnn.backend import ALL_TYPES, FOUR_BIT, Array
+from webnn_onnx._importer.budget import Budget
+
+# An array is a value that is known during import. Only an array can be empty.
+Tensor: TypeAlias = Operand | Array
+DType: TypeAlias = np.dtype[Any]
+
+# Known values up to this many elements are computed during import; the core sees to the rest.
+FOLD_LIMIT = 4096
+
+
+def webnn_type(dtype: DType) -> str:
+    """The data type that holds a tensor of `dtype` at the edge of a model."""
+    name = {"bool": "uint8", "object": "string"}.get(dtype.name, dtype.name)
+    if name not in ALL_TYPES + FOUR_BIT:
+        raise NotSupportedError(f"WebNN has no data type {name}")
+    return name
+
+
+def computing_type(dtype: DType) -> str:
+    """The data type that holds a tensor of `dtype` inside a model."""
+    return "float32" if dtype == np.float64 else webnn_type(dtype)
+
+
+class Emitter(GraphBuilder):
+    def __init__(self, budget: Budget) -> None:
+        super().__init__()
+        self.budget = budget
+        self.label = ""
+        self.booleans: set[Operand] = set()  # the uint8 operands that stand for bool
+        self.leaves: set[Operand] = set()  # inputs and constants
+        self.largest = 0  # the element count of the largest result so far
+        self._lifted: dict[int, tuple[Array, Operand]] = {}  # the array keeps its id taken
+
+    def declare(self, name: str, shape: Sequence[int], dtype: DType) -> Operand:
+        _require_elements(shape)
+        operand = self.input(name, shape, webnn_type(dtype))
+        self.leaves.add(operand)
+        if dtype == np.bool_:
+            self.booleans.add(operand)
+        return operand
+
+    def constant(self, value: Any, data_type: Any = None) -> Operand:
+        operand = super().constant(value, data_type)
+        self.leaves.add(operand)
+        return operand
+
+    def operand(self, tensor: Tensor) -> Operand:
+        """`tensor` itself, or the one constant that holds it."""
+        if isinstance(tensor, Operand):
+            return tensor
+        if id(tensor) not in self._lifted:
+            _require_elements(tensor.shape)
+            data_type = computing_type(tensor.dtype)
+            shared = tensor.flags.c_contiguous and not tensor.flags.writeable
+            if not shared or data_type != tensor.dtype.name:
+                self.budget.spend_bytes(tensor.nbytes, f"a constant of shape {list(tensor.shape)}")
+            operand = self.constant(tensor, data_type)
+            if tensor.dtype == np.bool_:
+                self.booleans.add(operand)
+            self._lifted[id(tensor)] = tensor, operand
+        return self._lifted[id(tensor)][1]
+
+    def dtype(self, tensor: Tensor) -> DType:
+        if not isinstance(tensor, Operand):
+            return tensor.dtype
+        if tensor.data_type in FOUR_BIT:
+            return np.dtype(getattr(ml_dtypes, tensor.data_type))
+        return np.dtype("bool" if tensor in self.booleans else tensor.data_type)
+
+    def like(self, result: Tensor, source: Tensor) -> Tensor:
+        """`result`, marked as bool if `source` is."""
+        if isinstance(result, Operand) and self.dtype(source) == np.bool_:
+            self.booleans.add(result)
+        return result
+
+    def reserve(self, *shape: int) -> None:
+        """Account for a table of 8-byte numbers whose shape the file chose, before it is made."""
+        self.budget.spend_bytes(8 * math.prod(shape), f"a table of shape {list(shape)}")
+
+    def positions(self, count: int) -> Array:
+        """0 to `count - 1`, with room reserved for the arithmetic that follows."""
+        self.budget.spend_bytes(32 * count, f"a table of {count} positions")
+        return np.arange(count, dtype=np.int64)
+
+
+def _require_elements(shape: Sequence[int]) -> None:
+    if 0 in shape:
+        raise NotSupportedError(f"WebNN has no empty tensors, such as one of shape {list(shape)}")
+
+
+def _labelling(method: Callable[..., Any]) -> Callable[..., Any]:
+    def emit(self: Emitter, *arguments: Any, **options: Any) -> Any:
+        result = method(self, *arguments, **options, label=self.label)
+        for output in result if isinstance(result, list) else [result]:
+            self.largest = max(self.largest, math.prod(output.shape))
+        return result
+
+    return emit
+
+
+for _name in ops.OPERATORS:
+    setattr(Emitter, _name, _labelling(getattr(GraphBuilder, _name)))

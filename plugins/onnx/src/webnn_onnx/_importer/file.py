@@ -1,0 +1,143 @@
+"""Reads an ONNX file and its tensors, trusting neither."""
+
+import math
+import stat
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from webnn import Descriptor, Error, NotSupportedError, ValidationError
+from webnn.backend import FOUR_BIT, Array, describe, require_memory, unpack_four_bit
+from webnn_onnx._importer.budget import Budget
+from webnn_onnx._importer.emitter import DType
+
+_MAX_FILE_BYTES = 2**31 - 1
+_LFS_POINTER = b"version https://git-lfs"
+_NARROW_TYPES = ("int2", "float4", "float6")  # packed several to a byte, and of no use in WebNN
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise ValidationError("it is not a regular file")
+    if not status.st_size:
+        raise ValidationError("the file is empty")
+    if status.st_size > _MAX_FILE_BYTES:
+        raise ValidationError("it is not an ONNX model, which cannot exceed 2 GB in one file")
+    require_memory(2 * status.st_size, f"reading {path}")
+    contents = path.read_bytes()
+    if contents.startswith(_LFS_POINTER):
+        raise ValidationError("it is a Git LFS pointer, not the model; run `git lfs pull`")
+    try:
+        model = onnx.ModelProto.FromString(contents)
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise ValidationError(
+            "it is not an ONNX model, or it is truncated, damaged or nested too deeply"
+        ) from error
+    for part, present in (("graph outputs", model.graph.output), ("opset", model.opset_import)):
+        if not present:
+            raise ValidationError(f"it has no {part}: it is not an ONNX model, or it is truncated")
+    return model
+
+
+def numpy_type(element_type: int) -> DType:
+    try:
+        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
+    except KeyError:
+        raise ValidationError(f"{element_type} is not an ONNX data type") from None
+
+
+class TensorReader:
+    """Gives arrays that view immutable bytes, which the builder takes without a copy."""
+
+    def __init__(self, folder: Path, budget: Budget) -> None:
+        self._folder = folder.resolve()
+        self._budget = budget
+        self._files: set[Path] = set()
+        self._ranges: dict[tuple[Path, int, int], bytes] = {}
+
+    def read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
+        try:
+            if isinstance(tensor, onnx.SparseTensorProto):
+                return self._sparse(tensor)
+            return self._dense(tensor)
+        except Error:
+            raise
+        except (ValueError, TypeError, IndexError, OverflowError) as error:
+            raise ValidationError(f"its data is damaged ({describe(error)})") from error
+
+    def _dense(self, tensor: onnx.TensorProto) -> Array:
+        dtype, shape = numpy_type(tensor.data_type), tuple(tensor.dims)
+        if dtype.kind in "OU" or any(name in dtype.name for name in _NARROW_TYPES):
+            name = onnx.TensorProto.DataType.Name(tensor.data_type).lower()
+            raise NotSupportedError(f"WebNN has no data type {name}")
+        if len(shape) > 32 or min(shape, default=0) < 0:
+            raise ValidationError(f"{list(shape[:32])} is not a shape")
+        count, packed = math.prod(shape), dtype.name in FOUR_BIT
+        nbytes = (count + 1) // 2 if packed else count * dtype.itemsize
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            data = self._external(tensor, nbytes)
+        else:
+            self._budget.spend_bytes(nbytes, f"a tensor of shape {list(shape)}")
+            if not tensor.HasField("raw_data"):
+                return np.frombuffer(onnx.numpy_helper.to_array(tensor).tobytes(), dtype).reshape(
+                    shape
+                )
+            data = tensor.raw_data
+        if len(data) != nbytes:
+            raise ValidationError(f"it has {len(data)} bytes; {dtype}{list(shape)} takes {nbytes}")
+        if packed:
+            self._budget.spend_bytes(count, f"a tensor of shape {list(shape)}")
+            return unpack_four_bit(np.frombuffer(data, np.uint8), Descriptor(shape, dtype.name))
+        return np.frombuffer(data, dtype).reshape(shape)
+
+    def _sparse(self, tensor: onnx.SparseTensorProto) -> Array:
+        values, indices = self._dense(tensor.values), self._dense(tensor.indices)
+        shape = tuple(tensor.dims)
+        nbytes = math.prod(shape) * values.itemsize
+        self._budget.spend_bytes(nbytes, f"a sparse tensor of shape {list(shape)}")
+        dense = np.zeros(shape, values.dtype)
+        if indices.ndim == 1:
+            dense.reshape(-1)[indices] = values
+        else:
+            dense[tuple(indices.T)] = values
+        return dense
+
+    def _external(self, tensor: onnx.TensorProto, nbytes: int) -> bytes:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", nbytes))
+        try:
+            file = self._locate(location)
+            size = file.stat().st_size
+            if min(offset, length) < 0 or offset + length > size:
+                raise ValidationError(
+                    f"its external data {location!r} is truncated: "
+                    f"it has {size} bytes, and {length} are expected at offset {offset}"
+                )
+            if file not in self._files:
+                self._files.add(file)
+                self._budget.admit_file(size)
+            if (file, offset, length) not in self._ranges:
+                self._budget.spend_bytes(length, f"reading {location!r}")
+                require_memory(length, f"reading {location!r}")
+                with file.open("rb") as stream:
+                    stream.seek(offset)
+                    self._ranges[file, offset, length] = stream.read(length)
+        except (OSError, RuntimeError) as error:  # the latter is a loop of links
+            cause = getattr(error, "strerror", None) or error
+            raise ValidationError(f"cannot read its external data {location!r}: {cause}") from error
+        return self._ranges[file, offset, length]
+
+    def _locate(self, location: str) -> Path:
+        file = (self._folder / location).resolve()
+        if PureWindowsPath(location).anchor or not file.is_relative_to(self._folder):
+            raise ValidationError(
+                f"its external data {location!r} lies outside the model's folder. "
+                "If it is a link, put the file itself there"
+            )
+        if not stat.S_ISREG(file.stat().st_mode):
+            raise ValidationError(f"its external data {location!r} is not a regular file")
+        return file

@@ -1,0 +1,102 @@
+"""What a node means: an operator's schema, or the body of a local or standard function."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+
+import onnx
+from onnx.defs import OpSchema
+
+from webnn import NotSupportedError, ValidationError
+
+OLDEST_OPSET = 7
+NEWEST_OPSET = 29  # an operator that changed after it may mean something else
+MAX_DEPTH = 48  # of functions and subgraphs inside each other
+
+
+def opset_of(owner: onnx.ModelProto | onnx.FunctionProto) -> int | None:
+    """The version of the standard operators that a model or function uses."""
+    versions = [each.version for each in owner.opset_import if each.domain in ("", "ai.onnx")]
+    return max(versions, default=None)
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def require_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise NotSupportedError(
+            f"functions and subgraphs are recursive, or nested more than {MAX_DEPTH} deep"
+        )
+
+
+@functools.lru_cache(maxsize=1024)
+def schema_of(domain: str, op_type: str, opset: int | None) -> OpSchema:
+    if domain not in ("", "ai.onnx"):
+        raise NotSupportedError(f"operators of the domain {domain!r} are not supported")
+    if opset is None:
+        raise ValidationError("the file names no opset for the standard operators")
+    if opset < OLDEST_OPSET:
+        raise NotSupportedError(
+            f"opset {opset} is older than {OLDEST_OPSET}; update the file with "
+            "onnx.version_converter"
+        )
+    if opset > (installed := onnx.defs.onnx_opset_version()):
+        raise NotSupportedError(
+            f"opset {opset} is newer than {installed}, the last that onnx {onnx.__version__} "
+            "knows; upgrade onnx, or export for an earlier opset"
+        )
+    try:
+        schema = onnx.defs.get_schema(op_type, opset)
+    except (onnx.defs.SchemaError, TypeError):
+        raise NotSupportedError(f"opset {opset} has no such operator") from None
+    if schema.since_version > NEWEST_OPSET:
+        raise NotSupportedError(f"it changed after opset {NEWEST_OPSET}; export for that one")
+    return schema
+
+
+def is_function(schema: OpSchema) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+
+
+def standard_body(
+    schema: OpSchema, node: onnx.NodeProto, types: Sequence[onnx.TypeProto]
+) -> onnx.FunctionProto:
+    """The standard's own definition of an operator in terms of simpler ones."""
+    if versions := schema.context_dependent_function_opset_versions:  # type: ignore[attr-defined]
+        body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+            min(versions), node.SerializeToString(), [each.SerializeToString() for each in types]
+        )
+    else:
+        versions = schema.function_opset_versions  # type: ignore[attr-defined]
+        body = schema.get_function_with_opset_version(min(versions))  # type: ignore[attr-defined]
+    function = onnx.FunctionProto.FromString(body)
+    if not function.node:
+        raise NotSupportedError("the standard defines no expansion for these inputs and attributes")
+    if opset_of(function) is None:
+        function.opset_import.add(domain="", version=min(versions))
+    return function
+
+
+class Functions:
+    """A model's local functions."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._bodies = {(each.domain, each.name, each.overload): each for each in model.functions}
+        self._sizes: dict[int, int] = {}
+        self.written_nodes = len(model.graph.node) + sum(len(f.node) for f in model.functions)
+
+    def called_by(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        return self._bodies.get((node.domain, node.op_type, node.overload))
+
+    def expanded_size(self, nodes: Iterable[onnx.NodeProto], depth: int = 0) -> int:
+        """How many nodes these are with every call expanded, found without expanding any."""
+        require_depth(depth)
+        size = 0
+        for node in nodes:
+            size += 1 + sum(self.expanded_size(graph.node, depth + 1) for graph in subgraphs(node))
+            if function := self.called_by(node):
+                if id(function) not in self._sizes:
+                    self._sizes[id(function)] = self.expanded_size(function.node, depth + 1)
+                size += self._sizes[id(function)]
+        return size

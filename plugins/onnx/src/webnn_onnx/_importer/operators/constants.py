@@ -1,0 +1,68 @@
+"""Operators that make a tensor from attributes or shapes."""
+
+import math
+
+import numpy as np
+
+from webnn import NotSupportedError, ValidationError
+from webnn.backend import Array
+from webnn_onnx._importer import tensors as t
+from webnn_onnx._importer.call import Call, converts
+from webnn_onnx._importer.emitter import Tensor
+from webnn_onnx._importer.file import numpy_type
+
+
+@converts("Constant", folds=False)
+def _(n: Call) -> Array:
+    if len(n.attributes) != 1:
+        raise ValidationError(f"it has {len(n.attributes)} values; expected one")
+    ((name, value),) = n.attributes.items()
+    if "string" in name:
+        raise NotSupportedError("WebNN has no data type string")
+    if isinstance(value, np.ndarray):
+        return value
+    return np.array(value, np.float32 if "float" in name else np.int64)
+
+
+@converts("ConstantOfShape", folds=False)
+def _(n: Call) -> Tensor:
+    value: Array = n.get("value", np.zeros(1, np.float32))
+    return t.expand(n.b, value.reshape(()), n.numbers(0))
+
+
+@converts("Shape", folds=False)
+def _(n: Call) -> Array:
+    return np.array(n.tensor(0).shape[n.get("start") : n.get("end")], np.int64)
+
+
+@converts("Size", folds=False)
+def _(n: Call) -> Array:
+    return np.array(t.size_of(n.tensor(0)), np.int64)
+
+
+@converts("Range", folds=False)
+def _(n: Call) -> Array:
+    start, limit, delta = (n.number(index) for index in range(3))
+    if not delta:
+        raise ValidationError("its delta is 0")
+    exact = isinstance(delta, int)
+    count = -((start - limit) // delta) if exact else math.ceil((limit - start) / delta)
+    values: Array = n.b.positions(max(count, 0)) * delta + start
+    return values.astype(n.known(0).dtype)
+
+
+@converts("EyeLike")
+def _(n: Call) -> Tensor:
+    b, (rows, columns) = n.b, n.tensor(0).shape
+    dtype = numpy_type(n["dtype"]) if "dtype" in n.attributes else b.dtype(n.tensor(0))
+    offset = min(max(n["k"], -rows), columns)
+    diagonal = b.constant(b.positions(rows)[:, None] + offset, "int32")
+    ones = b.equal(diagonal, b.constant(b.positions(columns), "int32"))
+    return t.convert(b, ones, dtype)
+
+
+@converts("NonZero", folds=False)
+def _(n: Call) -> Array:
+    x = n.known(0)
+    n.b.reserve(x.ndim, x.size)
+    return np.argwhere(x).T.astype(np.int64)

@@ -1,0 +1,93 @@
+"""If, Loop and Scan. A static graph has no control flow, so they are decided or unrolled."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from webnn import NotSupportedError, ValidationError
+from webnn_onnx._importer import tensors as t
+from webnn_onnx._importer.call import Call, Value, converts
+from webnn_onnx._importer.emitter import Emitter, Tensor
+
+_MAX_ITERATIONS = 8192  # as many tensors as one concat joins
+
+
+def _tensor(value: Value) -> Tensor:
+    if value is None or isinstance(value, list):
+        raise NotSupportedError("its body gives a sequence or an optional where a tensor is needed")
+    return value
+
+
+@converts("If", folds=False)
+def _(n: Call) -> tuple[Value, ...]:
+    b = n.b
+    if n.is_known(0):
+        return tuple(n.run(n["then_branch" if n.number(0) else "else_branch"], []))
+    # Nothing has side effects, so both branches can run.
+    condition, results = t.reshape(b, n.operand(0), []), []
+    for pair in zip(n.run(n["then_branch"], []), n.run(n["else_branch"], []), strict=True):
+        first, second = map(_tensor, pair)
+        if first.shape != second.shape:
+            raise NotSupportedError(
+                "its condition must be a constant, since its branches give the shapes "
+                f"{list(first.shape)} and {list(second.shape)}"
+            )
+        results.append(b.like(b.where(condition, b.operand(first), b.operand(second)), first))
+    return tuple(results)
+
+
+def _stacked(b: Emitter, values: Sequence[Value], axis: int = 0) -> Tensor:
+    parts = [_tensor(value) for value in values]
+    return b.like(t.stack(b, parts, t.axis_of(axis, len(parts[0].shape) + 1)), parts[0])
+
+
+@converts("Loop", folds=False)
+def _(n: Call) -> tuple[Value, ...]:
+    trips = n.number(0) if n.has(0) else None
+    going = bool(n.number(1)) if n.has(1) else True
+    # Exporters write a loop that only its condition ends with the largest count there is.
+    counted = trips is not None and trips < np.iinfo(np.int64).max
+    states = list(n.inputs[2:])
+    history: list[list[Value]] = []
+    while going and (trips is None or len(history) < trips):
+        done = len(history)
+        if done == _MAX_ITERATIONS:
+            raise NotSupportedError(f"it runs more than {_MAX_ITERATIONS} times")
+        inputs = [np.array(done, np.int64), np.array(True), *states]
+        condition, *results = n.run(n["body"], inputs, trips if counted and not done else 1)
+        if n.has(1):
+            if not isinstance(condition, np.ndarray):
+                raise NotSupportedError("when it ends depends on the data; WebNN graphs are static")
+            going = bool(condition.item())
+        states, scanned = results[: len(states)], results[len(states) :]
+        history.append(scanned)
+    return *states, *(_stacked(n.b, values) for values in zip(*history))
+
+
+@converts("Scan", folds=False)
+def _(n: Call) -> tuple[Value, ...]:
+    b, count = n.b, n["num_scan_inputs"]
+    if n.version < 9:
+        raise NotSupportedError("it is supported from opset 9")
+    if not 1 <= count <= len(n.inputs):
+        raise ValidationError(f"num_scan_inputs is {count}, of {len(n.inputs)} inputs")
+    states, scanned = list(n.inputs[:-count]), n.tensors()[-count:]
+    given = n.get("scan_input_axes", [0] * count)
+    axes = [t.axis_of(axis, len(x.shape)) for x, axis in zip(scanned, given, strict=True)]
+    backwards = n.get("scan_input_directions", [0] * count)
+    steps, history = scanned[0].shape[axes[0]], []
+    for step in range(steps):
+        slices = [
+            b.like(t.pick(b, x, axis, steps - 1 - step if backward else step), x)
+            for x, axis, backward in zip(scanned, axes, backwards, strict=True)
+        ]
+        results = n.run(n["body"], [*states, *slices], 1 if step else steps)
+        states = results[: len(states)]
+        history.append(results[len(states) :])
+    columns = list(zip(*history))
+    output_axes = n.get("scan_output_axes", [0] * len(columns))
+    prepends = n.get("scan_output_directions", [0] * len(columns))
+    return *states, *(
+        _stacked(b, values[::-1] if prepend else values, axis)
+        for values, axis, prepend in zip(columns, output_axes, prepends)
+    )

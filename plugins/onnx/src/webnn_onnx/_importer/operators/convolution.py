@@ -1,0 +1,128 @@
+"""Convolutions over one, two, three or more axes, all in terms of WebNN's two."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from webnn import Operand, ValidationError
+from webnn.backend import WindowAxis
+from webnn_onnx._importer import tensors as t
+from webnn_onnx._importer.call import Call, converts
+from webnn_onnx._importer.emitter import Emitter
+from webnn_onnx._importer.operators import windows
+
+Planar = Callable[[Operand, Operand, Operand | None, WindowAxis, WindowAxis], Operand]
+
+
+def _with_bias(b: Emitter, y: Operand, bias: Operand | None) -> Operand:
+    return y if bias is None else y + b.reshape(bias, t.along(1, y.shape[1], len(y.shape)))
+
+
+def _in_planes(
+    b: Emitter,
+    x: Operand,
+    weights: Operand,
+    bias: Operand | None,
+    axes: Sequence[WindowAxis],
+    planar: Planar,
+) -> Operand:
+    """Convolve the last two axes with `planar`, and sum over the taps of any axis before them."""
+    if len(axes) == 2:
+        return planar(x, weights, bias, *axes)
+    if len(axes) == 1:
+        x, weights = (b.reshape(v, [*v.shape[:2], 1, v.shape[2]]) for v in (x, weights))
+        y = planar(x, weights, bias, windows.still_axis(1), axes[0])
+        return b.reshape(y, t.replaced(y.shape, 2))
+    depth, batch = axes[0], x.shape[0]
+    b.budget.spend_nodes(6 * depth.taps, f"a filter {depth.taps} deep")
+    slabs = t.move_axis(b, t.pad_axis(b, x, 2, depth.before, depth.after), 2, 1)
+    terms = []
+    for tap in range(depth.taps):
+        read = t.narrow(b, slabs, 1, tap * depth.dilation, depth.count, depth.stride)
+        images = b.reshape(read, [batch * depth.count, *read.shape[2:]])
+        plane = t.pick(b, weights, 2, tap)
+        terms.append(_in_planes(b, images, plane, None if tap else bias, axes[1:], planar))
+    total = functools.reduce(b.add, terms)
+    return t.move_axis(b, b.reshape(total, [batch, depth.count, *total.shape[1:]]), 1, 2)
+
+
+def convolve(n: Call, x: Operand, weights: Operand, bias: Operand | None) -> Operand:
+    def planar(x: Operand, w: Operand, bias: Operand | None, *axes: WindowAxis) -> Operand:
+        return n.b.conv2d(x, w, bias=bias, groups=n["group"], **windows.window_options(*axes))
+
+    axes = windows.window_axes(n, x.shape[2:], weights.shape[2:])
+    return _in_planes(n.b, x, weights, bias, axes, planar)
+
+
+@converts("Conv", folds=False)
+def _(n: Call) -> Operand:
+    return convolve(n, n.operand(0), n.operand(1), n.optional(2))
+
+
+def _transposed_axes(n: Call, sizes: Sequence[int], taps: Sequence[int]) -> list[WindowAxis]:
+    """`before` and `after` are what is cut from the full result; a negative amount extends it."""
+    rank, mode = len(sizes), windows.auto_pad(n)
+    wanted = n.get("output_shape", [])[-rank:]
+    if not wanted and mode.startswith("SAME"):
+        wanted = [size * step for size, step in zip(sizes, n.get("strides") or [1] * rank)]
+    axes, extras = [], n.get("output_padding") or [0] * rank
+    for index, axis in enumerate(windows.explicit_axes(n, sizes, taps)):
+        if wanted:
+            total = (axis.size - 1) * axis.stride + axis.span + extras[index] - wanted[index]
+            axis = windows.with_total_padding(axis, max(total, 0), mode)
+            axis = replace(axis, after=axis.after + min(total, 0))
+        axes.append(replace(axis, after=axis.after - extras[index]))
+    return axes
+
+
+def _spread(b: Emitter, x: Operand, axis: int, stride: int) -> Operand:
+    """Put `stride - 1` zeros between the elements of an axis."""
+    size = x.shape[axis]
+    rows = b.reshape(x, [math.prod(x.shape[: axis + 1]), 1, math.prod(x.shape[axis + 1 :])])
+    spread = b.reshape(
+        t.pad_axis(b, rows, 1, 0, stride - 1), t.replaced(x.shape, axis, size * stride)
+    )
+    return t.narrow(b, spread, axis, 0, (size - 1) * stride + 1)
+
+
+@converts("ConvTranspose", folds=False)
+def _(n: Call) -> Operand:
+    b, x, weights = n.b, n.operand(0), n.operand(1)
+    if x.shape[1] % n["group"]:
+        raise ValidationError(f"{n['group']} groups do not divide {x.shape[1]} channels")
+
+    def planar(x: Operand, w: Operand, bias: Operand | None, *axes: WindowAxis) -> Operand:
+        cuts = [replace(a, before=max(a.before, 0), after=max(a.after, 0)) for a in axes]
+        options = windows.window_options(*cuts) | {"groups": n["group"]}
+        front, back = [max(-a.before, 0) for a in axes], [max(-a.after, 0) for a in axes]
+        if not any(front) and all(extra < a.stride for extra, a in zip(back, axes)):
+            return b.conv_transpose2d(x, w, bias=bias, output_padding=back, **options)
+        y = b.conv_transpose2d(x, w, **options)
+        return _with_bias(b, t.pad(b, y, [0, 0, *front], [0, 0, *back]), bias)
+
+    axes = _transposed_axes(n, x.shape[2:], weights.shape[2:])
+    # Along the leading axes it is a plain convolution of the spread input with the flipped filter.
+    for index, axis in enumerate(axes[:-2]):
+        x, weights = _spread(b, x, 2 + index, axis.stride), b.reverse(weights, axes=[2 + index])
+        before, after = axis.span - 1 - axis.before, axis.span - 1 - axis.after
+        axes[index] = WindowAxis(x.shape[2 + index], axis.taps, 1, axis.dilation, before, after)
+    return _in_planes(b, x, weights, n.optional(2), axes, planar)
+
+
+@converts("Col2Im", folds=False)
+def _(n: Call) -> Operand:
+    """Each tap writes to distinct pixels, so the image is a sum of one gather for each."""
+    b, x, sizes, taps = n.b, n.operand(0), n.numbers(1), n.numbers(2)
+    positions, inside = windows.tap_positions(b, windows.explicit_axes(n, sizes, taps))
+    blocks, tap_count = positions.shape
+    b.reserve(tap_count, *sizes)
+    sources = np.full((tap_count, math.prod(sizes)), tap_count * blocks)  # an appended zero
+    block, tap = np.nonzero(inside)
+    sources[tap, positions[block, tap]] = tap * blocks + block
+    batch, channels = x.shape[0], x.shape[1] // tap_count
+    columns = t.pad_axis(b, b.reshape(x, [batch, channels, tap_count * blocks]), 2, 0, 1)
+    image = b.reduce_sum(t.take(b, columns, sources, 2), axes=[2])
+    return b.reshape(image, [batch, channels, *sizes])

@@ -1,0 +1,172 @@
+"""Gathers and scatters."""
+
+import math
+
+import numpy as np
+
+from webnn import NotSupportedError, Operand, ValidationError
+from webnn.backend import FLOATS, value_range
+from webnn_onnx._importer import tensors as t
+from webnn_onnx._importer.call import Call, converts
+from webnn_onnx._importer.emitter import Emitter, Tensor
+
+# Each update is compared with every other, to find those that share its index.
+_MAX_COMPARISONS = 1 << 27
+
+
+def _gather(b: Emitter, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    size, shape = x.shape[axis], t.replaced(x.shape, axis, *indices.shape)
+    if 0 in shape:
+        return np.empty(shape, b.dtype(x))
+    if isinstance(indices, np.ndarray):
+        if not -size <= indices.min() <= indices.max() < size:
+            raise ValidationError(f"an index is out of range for axis {axis} of {list(x.shape)}")
+        if indices.size == 1:
+            return t.reshape(b, t.narrow(b, x, axis, indices.item() % size, 1), shape)
+    if arrays := t.small_arrays([x, indices], shape):
+        return np.asarray(arrays[0].take(arrays[1], axis))
+    return b.gather(b.operand(x), b.operand(indices), axis=axis)
+
+
+@converts("Gather")
+def _(n: Call) -> Tensor:
+    x = n.tensor(0)
+    return _gather(n.b, x, n.tensor(1), t.axis_of(n["axis"], len(x.shape)))
+
+
+@converts("Compress")
+def _(n: Call) -> Tensor:
+    x, condition = n.tensor(0), n.known(1)
+    if "axis" not in n.attributes:
+        x = t.reshape(n.b, x, [t.size_of(x)])
+    n.b.reserve(condition.size)
+    return _gather(n.b, x, np.flatnonzero(condition), t.axis_of(n.get("axis", 0), len(x.shape)))
+
+
+@converts("GatherElements")
+def _(n: Call) -> Tensor:
+    b, x, indices = n.b, n.tensor(0), n.tensor(1)
+    axis = t.axis_of(n["axis"], len(x.shape))
+    if 0 in indices.shape:
+        return np.empty(indices.shape, b.dtype(x))
+    # ONNX lets the indices cover only a corner of the other axes.
+    covered = t.select(b, x, [range(s) for s in t.replaced(indices.shape, axis, x.shape[axis])])
+    return b.gather_elements(b.operand(covered), b.operand(indices), axis=axis)
+
+
+@converts("GatherND")
+def _(n: Call) -> Tensor:
+    b, x, indices, batch_rank = n.b, n.tensor(0), n.tensor(1), n.get("batch_dims", 0)
+    *listed, depth = indices.shape
+    shape = (*listed, *x.shape[batch_rank + depth :])
+    if 0 in shape:
+        return np.empty(shape, b.dtype(x))
+    if not batch_rank:
+        return b.gather_nd(b.operand(x), b.operand(indices))
+    batch = math.prod(x.shape[:batch_rank])
+    rows = b.reshape(b.operand(indices), [batch, math.prod(listed[batch_rank:]), depth])
+    numbers = b.constant(b.positions(batch).reshape(-1, 1, 1), rows.data_type)
+    coordinates = b.concat([t.expand(b, numbers, [*rows.shape[:2], 1]), rows], 2)
+    merged = t.reshape(b, b.operand(x), [batch, *x.shape[batch_rank:]])
+    return t.reshape(b, b.gather_nd(merged, coordinates), shape)
+
+
+def _forward(b: Emitter, indices: Operand, size: int) -> Operand:
+    """Indices as int32 that count from the start."""
+    indices = t.as_type(b, b.clamp(indices, min_value=-size, max_value=size - 1), "int32")
+    return b.where(b.lesser(indices, 0), indices + size, indices)
+
+
+def _scatter_rows(
+    b: Emitter, x: Operand, rows: Operand, updates: Operand, reduction: str
+) -> Operand:
+    """Merge `updates`, of shape [count, width], into the rows of the matrix `x` that are listed."""
+    count, width = updates.shape
+    if reduction != "none":
+        if count * count * width > _MAX_COMPARISONS:
+            raise NotSupportedError(
+                f"WebNN's scatter has no reduction, and {count} updates of {width} elements "
+                "are too many to merge beforehand"
+            )
+        lowest, highest = value_range(x.data_type)
+        reduce, merge, neutral = {
+            "add": (b.reduce_sum, b.add, 0),
+            "mul": (b.reduce_product, b.mul, 1),
+            "max": (b.reduce_max, b.max, lowest),
+            "min": (b.reduce_min, b.min, highest),
+        }[reduction]
+        shared = b.equal(b.reshape(rows, [count, 1, 1]), b.reshape(rows, [count, 1]))
+        terms = b.where(shared, updates, neutral)
+        wide = "int32" if x.data_type.endswith("int8") else x.data_type
+        merged = t.as_type(b, reduce(t.as_type(b, terms, wide), axes=[1]), x.data_type)
+        updates = merge(b.gather(x, rows), merged)
+    return b.scatter_nd(x, b.reshape(rows, [count, 1]), updates)
+
+
+def _reduction(n: Call) -> str:
+    return n.word("reduction", "none", "add", "mul", "max", "min")
+
+
+@converts("Scatter", "ScatterElements")
+def _(n: Call) -> Tensor:
+    if 0 in n.tensor(1).shape:
+        return n.tensor(0)
+    b, x, indices, updates = n.b, n.operand(0), n.operand(1), n.operand(2)
+    rank, count = len(x.shape), t.size_of(indices)
+    axis = t.axis_of(n["axis"], rank)
+    if _reduction(n) == "none" and t.replaced(indices.shape, axis) == t.replaced(x.shape, axis):
+        return b.scatter_elements(x, indices, updates, axis=axis)
+    flat = _forward(b, indices, x.shape[axis]) * math.prod(x.shape[axis + 1 :])
+    for other, size in enumerate(indices.shape):
+        if other != axis:
+            offsets = b.positions(size) * math.prod(x.shape[other + 1 :])
+            flat = flat + b.constant(offsets.reshape(t.along(other, size, rank)), "int32")
+    column, rows = b.reshape(x, [t.size_of(x), 1]), b.reshape(flat, [count])
+    merged = _scatter_rows(b, column, rows, b.reshape(updates, [count, 1]), _reduction(n))
+    return b.reshape(merged, x.shape)
+
+
+@converts("ScatterND")
+def _(n: Call) -> Tensor:
+    if 0 in n.tensor(2).shape:
+        return n.tensor(0)
+    b, x, indices, updates = n.b, n.operand(0), n.operand(1), n.operand(2)
+    if _reduction(n) == "none":
+        return b.scatter_nd(x, indices, updates)
+    depth = indices.shape[-1]
+    count, width = t.size_of(indices) // depth, math.prod(x.shape[depth:])
+    coordinates = b.reshape(indices, [count, depth])
+    rows = b.constant(0)
+    for axis, size in enumerate(x.shape[:depth]):
+        rows = rows * size + _forward(b, t.pick(b, coordinates, 1, axis), size)
+    matrix = b.reshape(x, [t.size_of(x) // width, width])
+    merged = _scatter_rows(b, matrix, rows, b.reshape(updates, [count, width]), _reduction(n))
+    return b.reshape(merged, x.shape)
+
+
+@converts("TensorScatter")
+def _(n: Call) -> Operand:
+    b, cache, update = n.b, n.operand(0), n.operand(1)
+    rank = len(cache.shape)
+    axis = t.axis_of(n["axis"], rank)
+    count, capacity = update.shape[axis], cache.shape[axis]
+    targets = b.operand(b.positions(count).reshape(t.along(axis, count, rank)))
+    if n.has(2):
+        targets = targets + b.reshape(n.operand(2), t.along(0, cache.shape[0], rank))
+    if n.word("mode", "linear", "circular") == "circular":
+        targets = targets - targets / capacity * capacity
+    return b.scatter_elements(cache, t.expand(b, targets, update.shape), update, axis=axis)
+
+
+@converts("OneHot")
+def _(n: Call) -> Operand:
+    b, indices, depth, values = n.b, n.operand(0), int(n.number(1)), n.operand(2)
+    rank = len(indices.shape) + 1
+    axis = t.axis_of(n["axis"], rank)
+    if indices.data_type in FLOATS or indices.data_type.endswith("int8"):
+        indices = b.cast(indices, "int32")
+    if not indices.data_type.startswith("uint"):
+        indices = b.where(b.lesser(indices, 0), indices + depth, indices)
+    classes = b.constant(b.positions(depth).reshape(t.along(axis, depth, rank)), indices.data_type)
+    hot = b.equal(b.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:])), classes)
+    return b.where(hot, t.pick(b, values, 0, 1), t.pick(b, values, 0, 0))

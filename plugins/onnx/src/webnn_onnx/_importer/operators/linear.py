@@ -1,0 +1,51 @@
+"""Matrix products."""
+
+import numpy as np
+
+from webnn import Operand, ValidationError
+from webnn.backend import FLOATS
+from webnn_onnx._importer import tensors as t
+from webnn_onnx._importer.call import Call, converts
+from webnn_onnx._importer.emitter import Emitter, Tensor
+
+
+def matmul(b: Emitter, x: Operand, y: Operand) -> Operand:
+    """NumPy's matmul: either side may be a vector, and integers are exact."""
+    left = b.reshape(x, [1, *x.shape]) if len(x.shape) == 1 else x
+    right = b.reshape(y, [*y.shape, 1]) if len(y.shape) == 1 else y
+    if x.data_type in FLOATS:
+        product = b.matmul(left, right)
+    elif left.shape[-1] != right.shape[-2]:
+        raise ValidationError(f"cannot multiply {list(x.shape)} by {list(y.shape)}")
+    else:
+        columns = b.reshape(right, [*right.shape[:-2], 1, *right.shape[-2:]])
+        terms = b.reshape(left, [*left.shape, 1]) * columns
+        wide = t.as_type(b, terms, "int32") if x.data_type.endswith("int8") else terms
+        product = t.as_type(b, b.reduce_sum(wide, axes=[len(terms.shape) - 2]), x.data_type)
+    return t.reshape(b, product, _product_shape(x, y))
+
+
+def _product_shape(x: Tensor, y: Tensor) -> list[int]:
+    batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    return [*batch, *x.shape[-2:-1], *(y.shape[-1:] if len(y.shape) > 1 else ())]
+
+
+@converts("MatMul")
+def _(n: Call) -> Tensor:
+    x, y = n.tensors()
+    if 0 in x.shape or 0 in y.shape:
+        return t.expand(n.b, np.zeros((), n.b.dtype(x)), _product_shape(x, y))
+    return matmul(n.b, n.operand(0), n.operand(1))
+
+
+@converts("Gemm")
+def _(n: Call) -> Operand:
+    b, x, y, alpha, beta = n.b, n.operand(0), n.operand(1), n["alpha"], n["beta"]
+    c = n.optional(2) if beta else None
+    flip_x, flip_y = bool(n["transA"]), bool(n["transB"])
+    if x.data_type in FLOATS:
+        return b.gemm(x, y, c=c, alpha=alpha, beta=beta, a_transpose=flip_x, b_transpose=flip_y)
+    product = matmul(b, b.transpose(x) if flip_x else x, b.transpose(y) if flip_y else y)
+    wide = x.data_type if alpha.is_integer() and beta.is_integer() else "float32"
+    result = t.as_type(b, product, wide) * alpha
+    return t.as_type(b, result if c is None else result + t.as_type(b, c, wide) * beta, x.data_type)

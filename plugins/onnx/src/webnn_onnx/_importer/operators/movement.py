@@ -1,0 +1,199 @@
+"""Operators that rearrange elements."""
+
+import math
+from itertools import accumulate
+
+import numpy as np
+
+from webnn import Operand, ValidationError
+from webnn_onnx._importer import tensors as t
+from webnn_onnx._importer.call import Call, Value, converts
+from webnn_onnx._importer.emitter import Emitter, Tensor
+
+
+@converts("Identity", folds=False)
+def _(n: Call) -> Value:
+    return n.inputs[0]
+
+
+@converts("Reshape")
+def _(n: Call) -> Tensor:
+    x, shape = n.tensor(0), n.numbers(1)
+    if not n.get("allowzero"):
+        shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
+    if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0 and t.size_of(x) % rest == 0:
+        shape[shape.index(-1)] = t.size_of(x) // rest
+    return t.reshape(n.b, x, shape)
+
+
+@converts("Flatten")
+def _(n: Call) -> Tensor:
+    x, axis = n.tensor(0), n["axis"]
+    if axis != len(x.shape):
+        axis = t.axis_of(axis, len(x.shape))
+    return t.reshape(n.b, x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
+
+
+@converts("Squeeze")
+def _(n: Call) -> Tensor:
+    x = n.tensor(0)
+    axes = t.axes_of(n.numbers(1, "axes"), len(x.shape))
+    if not axes and not n.has(1):
+        axes = [axis for axis, size in enumerate(x.shape) if size == 1]
+    return t.reshape(n.b, x, [size for axis, size in enumerate(x.shape) if axis not in axes])
+
+
+@converts("Unsqueeze")
+def _(n: Call) -> Tensor:
+    x, axes = n.tensor(0), n.numbers(1, "axes")
+    shape = list(x.shape)
+    for axis in sorted(t.axes_of(axes, len(shape) + len(axes))):
+        shape.insert(axis, 1)
+    return t.reshape(n.b, x, shape)
+
+
+@converts("Transpose")
+def _(n: Call) -> Tensor:
+    x = n.tensor(0)
+    return t.transpose(n.b, x, n.get("perm", range(len(x.shape))[::-1]))
+
+
+@converts("Expand")
+def _(n: Call) -> Tensor:
+    x = n.tensor(0)
+    return t.expand(n.b, x, np.broadcast_shapes(x.shape, tuple(n.numbers(1))))
+
+
+@converts("Tile")
+def _(n: Call) -> Tensor:
+    x, counts = n.tensor(0), n.numbers(1)
+    shape = [size * count for size, count in zip(x.shape, counts, strict=True)]
+    return np.empty(shape, n.b.dtype(x)) if 0 in shape else n.b.tile(n.operand(0), counts)
+
+
+@converts("Concat")
+def _(n: Call) -> Tensor:
+    parts = n.tensors()
+    return t.concat(n.b, parts, t.axis_of(n["axis"], max(len(part.shape) for part in parts)))
+
+
+def split(b: Emitter, x: Tensor, sizes: list[int], axis: int) -> list[Tensor]:
+    if sum(sizes) != x.shape[axis]:
+        raise ValidationError(f"parts of {sizes} do not add up to axis {axis} of {list(x.shape)}")
+    if isinstance(x, Operand) and all(sizes):
+        return list(b.split(x, sizes, axis=axis))
+    starts = accumulate(sizes, initial=0)
+    return [t.narrow(b, x, axis, start, size) for start, size in zip(starts, sizes)]
+
+
+@converts("Split")
+def _(n: Call) -> tuple[Tensor, ...]:
+    x = n.tensor(0)
+    axis = t.axis_of(n["axis"], len(x.shape))
+    total, part = x.shape[axis], -(-x.shape[axis] // n.output_count)
+    even = [max(min(part, total - index * part), 0) for index in range(n.output_count)]
+    return tuple(split(n.b, x, n.numbers(1, "split") or even, axis))
+
+
+@converts("Slice")
+def _(n: Call) -> Tensor:
+    x, starts, ends = n.tensor(0), n.numbers(1, "starts"), n.numbers(2, "ends")
+    axes = t.axes_of(n.numbers(3, "axes") or range(len(starts)), len(x.shape))
+    steps = n.numbers(4) or [1] * len(starts)
+    ranges = [range(size) for size in x.shape]
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        # Going backwards from before the beginning, ONNX takes one element and Python none.
+        ranges[axis] = ranges[axis][max(start, -x.shape[axis]) : end : step]
+    return t.select(n.b, x, ranges)
+
+
+@converts("Pad")
+def _(n: Call) -> Tensor:
+    b, x, pads = n.b, n.tensor(0), n.numbers(1, "pads")
+    rank = len(x.shape)
+    axes = t.axes_of(n.numbers(3), rank) if n.has(3) else range(rank)
+    if len(pads) != 2 * len(axes):
+        raise ValidationError(f"pads is {pads}; expected {2 * len(axes)} numbers")
+    before, after = [0] * rank, [0] * rank
+    for axis, first, last in zip(axes, pads, pads[len(axes) :]):
+        before[axis], after[axis] = first, last
+    mode = n.word("mode", "constant", "edge", "reflect", "wrap")
+    if mode == "constant":
+        return _pad_with_value(n, before, after)
+
+    y = b.operand(t.crop(b, x, before, after))
+    before, after = ([max(amount, 0) for amount in side] for side in (before, after))
+    mirrors_once = all(max(p, q) < size for size, p, q in zip(y.shape, before, after))
+    if mode == "edge" or (mode == "reflect" and mirrors_once):
+        return b.pad(y, before, after, mode="edge" if mode == "edge" else "reflection")
+    for axis, widths in enumerate(zip(before, after)):
+        if any(widths):
+            b.reserve(y.shape[axis] + sum(widths))
+            positions = b.positions(y.shape[axis])
+            sources = np.pad(positions, widths, "wrap" if mode == "wrap" else "reflect")
+            y = t.take(b, y, sources, axis)
+    return y
+
+
+def _pad_with_value(n: Call, before: list[int], after: list[int]) -> Tensor:
+    b, x = n.b, n.tensor(0)
+    given = n.has(2) and t.size_of(n.tensor(2)) > 0
+    value = t.reshape(b, n.tensor(2), []) if given else np.array(n.get("value", 0), b.dtype(x))
+    shape = [sum(sizes) for sizes in zip(before, x.shape, after)]
+    if 0 in shape or 0 in x.shape:
+        return t.expand(b, value, shape)
+    if isinstance(value, np.ndarray):
+        return t.pad(b, b.operand(x), before, after, value.item() + 0)  # + 0 makes a bool a number
+    inside = t.pad(b, t.expand(b, b.constant(1, "uint8"), x.shape), before, after)
+    return b.where(inside, t.pad(b, b.operand(x), before, after), value)
+
+
+@converts("Trilu")
+def _(n: Call) -> Tensor:
+    b, x, upper = n.b, n.tensor(0), bool(n["upper"])
+    if 0 in x.shape:
+        return x
+    rows, columns = x.shape[-2:]
+    if not n.has(1) or n.is_known(1):
+        diagonal = min(max(n.number(1), -rows), columns) if n.has(1) else 0
+        return b.triangular(b.operand(x), upper=upper, diagonal=diagonal)
+    offsets = b.operand(b.positions(columns)) - b.operand(b.positions(rows)[:, None])
+    compare = b.greater_or_equal if upper else b.lesser_or_equal
+    return b.where(compare(offsets, t.reshape(b, n.operand(1), [])), b.operand(x), 0)
+
+
+@converts("DepthToSpace")
+def _(n: Call) -> Operand:
+    b, x, block = n.b, n.operand(0), n["blocksize"]
+    batch, channels, height, width = x.shape
+    depth = channels // block**2
+    if n.word("mode", "DCR", "CRD") == "DCR":
+        split, order = [block, block, depth], [0, 3, 4, 1, 5, 2]
+    else:
+        split, order = [depth, block, block], [0, 1, 4, 2, 5, 3]
+    blocks = b.transpose(b.reshape(x, [batch, *split, height, width]), permutation=order)
+    return b.reshape(blocks, [batch, depth, height * block, width * block])
+
+
+@converts("SpaceToDepth")
+def _(n: Call) -> Operand:
+    b, x, block = n.b, n.operand(0), n["blocksize"]
+    batch, channels, height, width = x.shape
+    rows, columns = height // block, width // block
+    order = [0, 3, 5, 1, 2, 4] if n.word("mode", "DCR", "CRD") == "DCR" else [0, 1, 3, 5, 2, 4]
+    blocks = b.reshape(x, [batch, channels, rows, block, columns, block])
+    moved = b.transpose(blocks, permutation=order)
+    return b.reshape(moved, [batch, channels * block**2, rows, columns])
+
+
+@converts("ReverseSequence")
+def _(n: Call) -> Operand:
+    b, x = n.b, n.operand(0)
+    rank = len(x.shape)
+    time_axis, batch_axis = t.axes_of([n["time_axis"], n["batch_axis"]], rank)
+    steps = x.shape[time_axis]
+    time = b.constant(b.positions(steps).reshape(t.along(time_axis, steps, rank)), "int32")
+    lengths = t.as_type(b, n.operand(1), "int32")
+    lengths = b.reshape(lengths, t.along(batch_axis, x.shape[batch_axis], rank))
+    sources = b.where(b.lesser(time, lengths), lengths - 1 - time, time)
+    return b.gather_elements(x, t.expand(b, sources, x.shape), axis=time_axis)

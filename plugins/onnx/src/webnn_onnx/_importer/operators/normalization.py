@@ -1,0 +1,117 @@
+"""Softmax and its relatives, and the normalizations."""
+
+import math
+
+from webnn import NotSupportedError, Operand
+from webnn_onnx._importer import tensors as t
+from webnn_onnx._importer.call import Call, converts
+from webnn_onnx._importer.emitter import Emitter
+from webnn_onnx._importer.operators.reduction import positions_along
+
+
+def _log_softmax(b: Emitter, x: Operand, axis: int) -> Operand:
+    shifted = t.as_type(b, x, "float32")
+    shifted = shifted - b.reduce_max(shifted, axes=[axis], keep_dimensions=True)
+    total = b.reduce_log_sum_exp(shifted, axes=[axis], keep_dimensions=True)
+    return t.as_type(b, shifted - total, x.data_type)
+
+
+def _hardmax(b: Emitter, x: Operand, axis: int) -> Operand:
+    peak = b.arg_max(x, axis, keep_dimensions=True)
+    return b.cast(b.equal(positions_along(b, x, axis), peak), x.data_type)
+
+
+@converts("Softmax", "LogSoftmax", "Hardmax")
+def _(n: Call) -> Operand:
+    b, x = n.b, n.operand(0)
+    axis = t.axis_of(n["axis"], len(x.shape))
+    # Before opset 13 they treat `axis` and all later axes as one.
+    rows = x if n.version >= 13 else t.reshape(b, x, [*x.shape[:axis], math.prod(x.shape[axis:])])
+    if n.op_type == "Softmax":
+        result = b.softmax(rows, axis)
+    else:
+        result = (_hardmax if n.op_type == "Hardmax" else _log_softmax)(b, rows, axis)
+    return t.reshape(b, result, x.shape)
+
+
+@converts("BatchNormalization", folds=False)
+def _(n: Call) -> tuple[Operand, ...]:
+    b, x = n.b, n.operand(0)
+    if n.version < 14 and n.output_count > 1:
+        raise NotSupportedError("training mode is supported from opset 14")
+    scale, bias, mean, variance = (
+        t.reshape(b, t.as_type(b, n.operand(index), x.data_type), [t.size_of(n.tensor(index))])
+        for index in range(1, 5)
+    )
+    per_channel = n.get("spatial", 1) and len(x.shape) > 1
+    image = x if per_channel else t.reshape(b, x, [x.shape[0], math.prod(x.shape[1:])])
+    running = []
+    if n.get("training_mode"):
+        axes = [axis for axis in range(len(image.shape)) if axis != 1]
+        centre = b.reduce_mean(image, axes=axes, keep_dimensions=True)
+        centred = image - centre
+        mean, variance = b.reshape(centre, mean.shape), b.reduce_mean(centred * centred, axes=axes)
+        for old, new in ((n.operand(3), mean), (n.operand(4), variance)):
+            fresh = t.as_type(b, new, old.data_type)
+            running.append(old * n["momentum"] + fresh * (1 - n["momentum"]))
+    y = b.batch_normalization(image, mean, variance, scale=scale, bias=bias, epsilon=n["epsilon"])
+    return t.reshape(b, y, x.shape), *running
+
+
+@converts("InstanceNormalization", folds=False)
+def _(n: Call) -> Operand:
+    b, x = n.b, n.operand(0)
+    image = x if len(x.shape) == 4 else b.reshape(x, [*x.shape[:2], 1, math.prod(x.shape[2:])])
+    y = b.instance_normalization(image, scale=n.operand(1), bias=n.operand(2), epsilon=n["epsilon"])
+    return t.reshape(b, y, x.shape)
+
+
+@converts("LayerNormalization", folds=False)
+def _(n: Call) -> tuple[Operand, ...]:
+    b, x, scale, bias = n.b, n.operand(0), n.operand(1), n.optional(2)
+    first, epsilon = t.axis_of(n["axis"], len(x.shape)), n["epsilon"]
+    axes, shape = range(first, len(x.shape)), x.shape[first:]
+    if all(each is None or each.shape == shape for each in (scale, bias)):
+        y = b.layer_normalization(x, scale=scale, bias=bias, axes=axes, epsilon=epsilon)
+    else:
+        y = b.layer_normalization(x, axes=axes, epsilon=epsilon) * scale
+        y = y if bias is None else y + bias
+    if n.output_count == 1:
+        return (y,)
+    wide = t.as_type(b, x, "float32")
+    mean = b.reduce_mean(wide, axes=axes, keep_dimensions=True)
+    centred = wide - mean
+    variance = b.reduce_mean(centred * centred, axes=axes, keep_dimensions=True)
+    return y, mean, b.reciprocal(b.sqrt(variance + epsilon))
+
+
+@converts("GroupNormalization", folds=False)
+def _(n: Call) -> Operand:
+    b, x, groups = n.b, n.operand(0), n["num_groups"]
+    rows = b.reshape(x, [x.shape[0], groups, math.prod(x.shape[1:]) // groups])
+    y = b.layer_normalization(rows, axes=[2], epsilon=n["epsilon"])
+    if n.version >= 21:  # before, the scale and the bias were by group
+        y = b.reshape(y, x.shape)
+    scale, bias = (b.reshape(n.operand(i), t.along(1, y.shape[1], len(y.shape))) for i in (1, 2))
+    return t.reshape(b, y * scale + bias, x.shape)
+
+
+@converts("LpNormalization")
+def _(n: Call) -> Operand:
+    b, x = n.b, n.operand(0)
+    if n["p"] not in (1, 2):
+        raise NotSupportedError(f"p is {n['p']}; expected 1 or 2")
+    reduce = b.reduce_l1 if n["p"] == 1 else b.reduce_l2
+    norm = reduce(x, axes=[t.axis_of(n["axis"], len(x.shape))], keep_dimensions=True)
+    return x / b.where(b.equal(norm, 0), 1, norm)
+
+
+@converts("LRN", folds=False)
+def _(n: Call) -> Operand:
+    b, x, size = n.b, n.operand(0), n["size"]
+    wide = t.as_type(b, x, "float32")
+    squares = b.reshape(wide * wide, [x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])])
+    padded = t.pad_axis(b, squares, 2, (size - 1) // 2, size // 2)
+    mean = b.reshape(b.average_pool2d(padded, window_dimensions=[size, 1]), x.shape)
+    divisor = b.pow(b.linear(mean, alpha=n["alpha"], beta=n["bias"]), n["beta"])
+    return t.as_type(b, wide / divisor, x.data_type)

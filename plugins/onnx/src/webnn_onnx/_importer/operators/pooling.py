@@ -1,0 +1,126 @@
+"""Pools over any number of axes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from webnn import Operand
+from webnn.backend import WindowAxis, value_range
+from webnn_onnx._importer import tensors as t
+from webnn_onnx._importer.call import Call, converts
+from webnn_onnx._importer.emitter import Emitter
+from webnn_onnx._importer.operators import windows
+
+
+def _rounded(n: Call, axis: WindowAxis) -> WindowAxis:
+    """The axis with the padding at its end that gives ceil_mode's count by rounding down."""
+    if not n.get("ceil_mode") or windows.auto_pad(n) != "NOTSET":
+        return axis
+    count = -(-axis.slack // axis.stride) + 1
+    if (count - 1) * axis.stride >= axis.before + axis.size:  # it would start in the padding
+        count -= 1
+    if count == axis.count:
+        return axis
+    reach = (count - 1) * axis.stride + axis.span
+    return replace(axis, after=max(reach - axis.before - axis.size, 0))
+
+
+def _axes(n: Call) -> tuple[list[WindowAxis], list[WindowAxis]]:
+    """The window as the node pads it, and as it must be padded for the count of outputs."""
+    declared = windows.window_axes(n, n.tensor(0).shape[2:], n["kernel_shape"])
+    return declared, [_rounded(n, axis) for axis in declared]
+
+
+def _pool(
+    b: Emitter, x: Operand, axes: Sequence[WindowAxis], pool: Callable[..., Operand]
+) -> Operand:
+    """Pool the last two axes, then each earlier one. All three pools are separable."""
+
+    def planar(image: Operand, height: WindowAxis, width: WindowAxis) -> Operand:
+        channels = t.size_of(image) // (x.shape[0] * height.size * width.size)
+        image = t.reshape(b, image, [x.shape[0], channels, height.size, width.size])
+        taps = [height.taps, width.taps]
+        return pool(image, window_dimensions=taps, **windows.window_options(height, width))
+
+    counts = [axis.count for axis in axes]
+    y = planar(x, *[windows.still_axis(1), *axes][-2:])
+    for index in reversed(range(len(axes) - 2)):
+        y = planar(y, axes[index], windows.still_axis(math.prod(counts[index + 1 :])))
+    return t.reshape(b, y, [*x.shape[:2], *counts])
+
+
+def _average_with_zeros(
+    b: Emitter, x: Operand, counted: Sequence[WindowAxis], axes: Sequence[WindowAxis]
+) -> Operand:
+    """An average whose divisor includes the padding of `counted`."""
+    after = [min(mine.after, axis.after) for mine, axis in zip(counted, axes)]
+    x = t.pad(b, x, [0, 0, *(axis.before for axis in axes)], [0, 0, *after])
+    rest = [
+        replace(axis, size=size, before=0, after=axis.after - added)
+        for axis, size, added in zip(axes, x.shape[2:], after)
+    ]
+    return _pool(b, x, rest, b.average_pool2d)
+
+
+@converts("AveragePool", folds=False)
+def _(n: Call) -> Operand:
+    declared, axes = _axes(n)
+    if n["count_include_pad"]:
+        return _average_with_zeros(n.b, n.operand(0), declared, axes)
+    return _pool(n.b, n.operand(0), axes, n.b.average_pool2d)
+
+
+@converts("LpPool", folds=False)
+def _(n: Call) -> Operand:
+    b, x, (_, axes) = n.b, n.operand(0), _axes(n)
+    if n["p"] == 2:
+        return _pool(b, x, axes, b.l2_pool2d)
+    mean = _average_with_zeros(b, b.pow(b.abs(t.as_type(b, x, "float32")), n["p"]), axes, axes)
+    return t.as_type(b, b.pow(mean * math.prod(n["kernel_shape"]), 1 / n["p"]), x.data_type)
+
+
+@converts("MaxPool", folds=False)
+def _(n: Call) -> tuple[Operand, ...]:
+    b, x, (_, axes) = n.b, n.operand(0), _axes(n)
+    y = _pool(b, x, axes, b.max_pool2d)
+    if n.output_count == 1:
+        return (y,)
+    positions, inside = windows.tap_positions(b, axes)
+    images, pixels = math.prod(x.shape[:2]), math.prod(x.shape[2:])
+    taps = t.take(b, b.reshape(x, [images, pixels]), positions, 1)
+    best = b.arg_max(b.where(b.operand(inside), taps, value_range(x.data_type)[0]), 2)
+    if n["storage_order"]:
+        coordinates = np.unravel_index(positions, x.shape[2:])
+        positions = np.asarray(np.ravel_multi_index(coordinates, x.shape[2:], order="F"))
+    first_taps = b.constant(b.positions(len(positions)) * positions.shape[1], "int32")
+    indices = b.gather(b.operand(positions.reshape(-1)), best + first_taps)
+    return y, b.reshape(indices + b.operand(b.positions(images)[:, None] * pixels), y.shape)
+
+
+@converts("MaxUnpool", folds=False)
+def _(n: Call) -> Operand:
+    b, x = n.b, n.operand(0)
+    axes = windows.explicit_axes(n, x.shape[2:], n["kernel_shape"])
+    sizes = [(axis.size - 1) * axis.stride + axis.taps - axis.before - axis.after for axis in axes]
+    shape, count = n.numbers(2) or [*x.shape[:2], *sizes], t.size_of(x)
+    zeros = b.expand(b.constant(0, x.data_type), [math.prod(shape)])
+    filled = b.scatter_elements(zeros, b.reshape(n.operand(1), [count]), b.reshape(x, [count]))
+    return b.reshape(filled, shape)
+
+
+@converts("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool", folds=False)
+def _(n: Call) -> Operand:
+    b, x, power = n.b, n.operand(0), n.get("p", 2)
+    axes = range(2, len(x.shape))
+    if power != 2:
+        terms = b.pow(b.abs(t.as_type(b, x, "float32")), power)
+        total = b.reduce_sum(terms, axes=axes, keep_dimensions=True)
+        return t.as_type(b, b.pow(total, 1 / power), x.data_type)
+    pool, reduce = {
+        "GlobalAveragePool": (b.average_pool2d, b.reduce_mean),
+        "GlobalMaxPool": (b.max_pool2d, b.reduce_max),
+        "GlobalLpPool": (b.l2_pool2d, b.reduce_l2),
+    }[n.op_type]
+    return pool(x) if len(axes) == 2 else reduce(x, axes=axes, keep_dimensions=True)

@@ -1,0 +1,141 @@
+"""Reductions, running totals and searches along an axis."""
+
+import math
+
+import numpy as np
+
+from webnn import NotSupportedError, Operand, ValidationError
+from webnn.backend import FLOATS, value_range
+from webnn_onnx._importer import tensors as t
+from webnn_onnx._importer.call import Call, converts
+from webnn_onnx._importer.emitter import Emitter, Tensor, computing_type
+
+# The builder's method, and the result for no elements.
+_REDUCTIONS = {
+    "ReduceL1": ("reduce_l1", 0),
+    "ReduceL2": ("reduce_l2", 0),
+    "ReduceLogSum": ("reduce_log_sum", -math.inf),
+    "ReduceLogSumExp": ("reduce_log_sum_exp", -math.inf),
+    "ReduceMax": ("reduce_max", -math.inf),
+    "ReduceMean": ("reduce_mean", 0),
+    "ReduceMin": ("reduce_min", math.inf),
+    "ReduceProd": ("reduce_product", 1),
+    "ReduceSum": ("reduce_sum", 0),
+    "ReduceSumSquare": ("reduce_sum_square", 0),
+}
+_FLOAT_ONLY = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
+
+
+@converts(*_REDUCTIONS)
+def _(n: Call) -> Tensor:
+    b, tensor, keep = n.b, n.tensor(0), bool(n["keepdims"])
+    method, neutral = _REDUCTIONS[n.op_type]
+    axes = t.axes_of(n.numbers(1, "axes"), len(tensor.shape))
+    if not axes and not n.get("noop_with_empty_axes"):
+        axes = list(range(len(tensor.shape)))
+    if 0 in tensor.shape:
+        dtype = b.dtype(tensor)
+        lowest, highest = value_range(computing_type(dtype))
+        sizes = enumerate(tensor.shape)
+        shape = [1 if axis in axes else size for axis, size in sizes if keep or axis not in axes]
+        return t.expand(b, np.array(min(max(neutral, lowest), highest), dtype), shape)
+    x = b.operand(tensor)
+    if x.data_type not in FLOATS and n.op_type == "ReduceMean":
+        count = math.prod(x.shape[axis] for axis in axes)
+        return b.reduce_sum(x, axes=axes, keep_dimensions=keep) / count
+    wide = "float32" if x.data_type not in FLOATS and n.op_type in _FLOAT_ONLY else x.data_type
+    result = getattr(b, method)(t.as_type(b, x, wide), axes=axes, keep_dimensions=keep)
+    return t.as_type(b, result, x.data_type)
+
+
+@converts("ArgMax", "ArgMin")
+def _(n: Call) -> Operand:
+    b, x, last = n.b, n.operand(0), n.get("select_last_index")
+    axis = t.axis_of(n["axis"], len(x.shape))
+    index = (b.arg_max if n.op_type == "ArgMax" else b.arg_min)(
+        b.reverse(x, axes=[axis]) if last else x,
+        axis,
+        keep_dimensions=bool(n["keepdims"]),
+        output_data_type="int64",
+    )
+    return x.shape[axis] - 1 - index if last else index
+
+
+def positions_along(b: Emitter, x: Operand, axis: int) -> Operand:
+    size = x.shape[axis]
+    return b.constant(b.positions(size).reshape(t.along(axis, size, len(x.shape))), "int32")
+
+
+@converts("TopK")
+def _(n: Call) -> tuple[Tensor, Tensor]:
+    """WebNN cannot sort, so the elements are drawn one at a time."""
+    b, x = n.b, n.operand(0)
+    axis, count = t.axis_of(n["axis"], len(x.shape)), n.number(1) if n.has(1) else n["k"]
+    if not 0 <= count <= x.shape[axis]:
+        raise ValidationError(f"k is {count}; expected 0 to {x.shape[axis]}")
+    if not count:
+        shape = t.replaced(x.shape, axis, 0)
+        return np.empty(shape, b.dtype(x)), np.empty(shape, np.int64)
+    b.budget.spend_nodes(6 * count, f"drawing {count} elements")
+    lowest, highest = value_range(x.data_type)
+    reduce, worst = (b.reduce_max, lowest) if n.get("largest", 1) else (b.reduce_min, highest)
+    size = x.shape[axis]
+    positions = positions_along(b, x, axis)
+    remaining, values, drawn = positions, x, []  # a drawn element's position becomes `size`
+    for _ in range(count):
+        best = b.equal(values, reduce(values, axes=[axis], keep_dimensions=True))
+        index = b.reduce_min(b.where(best, remaining, size), axes=[axis], keep_dimensions=True)
+        taken = b.equal(positions, index)
+        remaining, values = b.where(taken, size, remaining), b.where(taken, worst, values)
+        drawn.append(index)
+    indices = t.concat(b, drawn, axis)
+    return b.gather_elements(x, indices, axis=axis), b.cast(indices, "int64")
+
+
+@converts("CumSum")
+def _(n: Call) -> Operand:
+    x = n.operand(0)
+    axis = t.axis_of(n.number(1), len(x.shape))
+    return n.b.cumulative_sum(x, axis, exclusive=bool(n["exclusive"]), reversed=bool(n["reverse"]))
+
+
+@converts("CumProd")
+def _(n: Call) -> Operand:
+    b, x = n.b, n.operand(0)
+    axis = t.axis_of(n.number(1), len(x.shape))
+
+    def shifted(y: Operand, distance: int) -> Operand:
+        if distance >= y.shape[axis]:
+            return t.expand(b, b.constant(1, y.data_type), y.shape)
+        step = -distance if n["reverse"] else distance
+        return t.pad_axis(b, y, axis, step, -step, 1)
+
+    if n["exclusive"]:
+        x = shifted(x, 1)
+    for power in range((x.shape[axis] - 1).bit_length()):
+        x = x * shifted(x, 1 << power)
+    return x
+
+
+@converts("Det")
+def _(n: Call) -> Operand:
+    """Gaussian elimination with row pivoting, one column at a time."""
+    b, x = n.b, n.operand(0)
+    *batch, size, columns = x.shape
+    if size != columns:
+        raise NotSupportedError(f"a {size} by {columns} matrix has no determinant")
+    b.budget.spend_nodes(20 * size, f"eliminating {size} columns")
+    count = math.prod(batch)
+    rest = b.reshape(t.as_type(b, x, "float32"), [count, size, size])
+    product = b.constant(1.0)
+    for width in range(size, 1, -1):
+        best = b.arg_max(b.abs(t.narrow(b, rest, 2, 0, 1)), 1, keep_dimensions=True)
+        pivot_row = b.gather_elements(rest, t.expand(b, best, [count, 1, width]), axis=1)
+        swapped = b.where(
+            b.equal(positions_along(b, rest, 1), best), t.narrow(b, rest, 1, 0, 1), rest
+        )
+        below, pivot = t.narrow(b, swapped, 1, 1, width - 1), t.narrow(b, pivot_row, 2, 0, 1)
+        product = product * b.where(b.equal(best, 0), pivot, -pivot)
+        factors = t.narrow(b, below, 2, 0, 1) / b.where(b.equal(pivot, 0), 1, pivot)
+        rest = t.narrow(b, below - factors * pivot_row, 2, 1, width - 1)
+    return t.as_type(b, b.reshape(product * rest, batch), x.data_type)

@@ -1,0 +1,182 @@
+"""Steps that many converters share. Known values stay known, and may be empty."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar, cast
+
+import numpy as np
+
+from webnn import Operand, ValidationError
+from webnn.backend import ALL_TYPES, FOUR_BIT, Array, Shape
+from webnn_onnx._importer.emitter import FOLD_LIMIT, DType, Emitter, Tensor, computing_type
+
+Same = TypeVar("Same", bound=Tensor)
+
+_LIFTABLE = ALL_TYPES + FOUR_BIT
+
+
+def size_of(x: Tensor) -> int:
+    return math.prod(x.shape)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ValidationError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def axes_of(axes: Sequence[int], rank: int) -> list[int]:
+    resolved = [axis_of(axis, rank) for axis in axes]
+    if len(set(resolved)) != len(resolved):
+        raise ValidationError(f"axes {list(axes)} name an axis twice")
+    return resolved
+
+
+def replaced(shape: Sequence[int], axis: int, *sizes: int) -> Shape:
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def along(axis: int, size: int, rank: int) -> Shape:
+    """The shape of a vector that lies along `axis`."""
+    return replaced((1,) * rank, axis, size)
+
+
+def small_arrays(tensors: Sequence[Tensor], result: Sequence[int]) -> list[Array] | None:
+    """The tensors, if they are all known and a result of that shape is worth computing now."""
+    arrays = [each for each in tensors if isinstance(each, np.ndarray)]
+    return arrays if len(arrays) == len(tensors) and math.prod(result) <= FOLD_LIMIT else None
+
+
+def reshape(b: Emitter, x: Same, shape: Sequence[int]) -> Same:
+    if tuple(shape) == x.shape:
+        return x
+    if math.prod(shape) != size_of(x) or min(shape, default=0) < 0:
+        raise ValidationError(f"cannot reshape {list(x.shape)} to {list(shape)}")
+    if isinstance(x, Operand):
+        return cast(Same, b.reshape(x, shape))
+    if not x.flags.c_contiguous:
+        b.budget.spend_bytes(x.nbytes, f"a constant of shape {list(shape)}")
+    return cast(Same, x.reshape(shape))
+
+
+def transpose(b: Emitter, x: Same, order: Sequence[int]) -> Same:
+    if list(order) == list(range(len(x.shape))):
+        return x
+    if isinstance(x, np.ndarray) and x.size <= FOLD_LIMIT:
+        return cast(Same, x.transpose(order))
+    return cast(Same, b.transpose(b.operand(x), permutation=order))
+
+
+def move_axis(b: Emitter, x: Same, source: int, target: int) -> Same:
+    order = [axis for axis in range(len(x.shape)) if axis != source]
+    order.insert(target, source)
+    return transpose(b, x, order)
+
+
+def expand(b: Emitter, x: Same, shape: Sequence[int]) -> Same:
+    if tuple(shape) == x.shape:
+        return x
+    if 0 in shape:
+        return cast(Same, np.empty(shape, b.dtype(x)))
+    if arrays := small_arrays([x], shape):
+        return cast(Same, np.broadcast_to(arrays[0], shape))
+    return cast(Same, b.like(b.expand(b.operand(x), shape), x))
+
+
+def concat(b: Emitter, parts: Sequence[Same], axis: int) -> Same:
+    filled = [part for part in parts if size_of(part)] or parts
+    if len(filled) == 1:
+        return filled[0]
+    if arrays := small_arrays(filled, [sum(map(size_of, filled))]):
+        return cast(Same, np.concatenate(arrays, axis))
+    return cast(Same, b.concat([b.operand(part) for part in filled], axis))
+
+
+def stack(b: Emitter, parts: Sequence[Same], axis: int) -> Same:
+    lifted = [reshape(b, part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts]
+    return concat(b, lifted, axis)
+
+
+def select(b: Emitter, x: Same, ranges: Sequence[range]) -> Same:
+    """The elements whose index along each axis is in that axis's range."""
+    if list(ranges) == [range(size) for size in x.shape]:
+        return x
+    if not all(ranges):
+        return cast(Same, np.empty([len(each) for each in ranges], b.dtype(x)))
+    if isinstance(x, np.ndarray):
+        slices = (slice(r.start, None if r.stop < 0 else r.stop, r.step) for r in ranges)
+        return cast(Same, x[tuple(slices)])
+    rising = [each[::-1] if each.step < 0 else each for each in ranges]
+    y = b.operand(x)
+    if rising != [range(size) for size in x.shape]:
+        y = b.slice(
+            y,
+            [each[0] for each in rising],
+            [each[-1] - each[0] + 1 for each in rising],
+            strides=[each.step if len(each) > 1 else 1 for each in rising],
+        )
+    flipped = [axis for axis, each in enumerate(ranges) if each.step < 0 and len(each) > 1]
+    return cast(Same, b.reverse(y, axes=flipped) if flipped else y)
+
+
+def narrow(b: Emitter, x: Same, axis: int, start: int, count: int, step: int = 1) -> Same:
+    if start < 0 or count < 0 or (count and start + (count - 1) * step >= x.shape[axis]):
+        raise ValidationError(
+            f"{count} elements from {start} do not fit axis {axis} of {list(x.shape)}"
+        )
+    ranges = [range(size) for size in x.shape]
+    ranges[axis] = range(start, start + count * step, step)
+    return select(b, x, ranges)
+
+
+def pick(b: Emitter, x: Same, axis: int, index: int) -> Same:
+    """`x` at one index of an axis, without that axis."""
+    return reshape(b, narrow(b, x, axis, index, 1), replaced(x.shape, axis))
+
+
+def take(b: Emitter, x: Operand, positions: Array, axis: int) -> Operand:
+    return b.gather(x, b.constant(positions.astype(np.int32)), axis=axis)
+
+
+def crop(b: Emitter, x: Same, before: Sequence[int], after: Sequence[int]) -> Same:
+    """Apply the negative amounts of a padding."""
+    ranges = [range(max(-p, 0), n + min(q, 0)) for n, p, q in zip(x.shape, before, after)]
+    return select(b, x, ranges)
+
+
+def pad(
+    b: Emitter, x: Operand, before: Sequence[int], after: Sequence[int], value: float = 0
+) -> Operand:
+    """Pad with `value`. A negative amount crops."""
+    x = b.operand(crop(b, x, before, after))
+    if max(*before, *after, 0, 0) == 0:
+        return x
+    return b.pad(x, [max(n, 0) for n in before], [max(n, 0) for n in after], value=value)
+
+
+def pad_axis(
+    b: Emitter, x: Operand, axis: int, before: int, after: int, value: float = 0
+) -> Operand:
+    zeros = (0,) * len(x.shape)
+    return pad(b, x, replaced(zeros, axis, before), replaced(zeros, axis, after), value)
+
+
+def as_type(b: Emitter, x: Operand, data_type: str) -> Operand:
+    return x if x.data_type == data_type else b.cast(x, data_type)
+
+
+def convert(b: Emitter, x: Tensor, target: DType) -> Tensor:
+    """ONNX's Cast."""
+    if b.dtype(x) == target:
+        return x
+    data_type = computing_type(target)
+    # NumPy knows types that WebNN lacks, such as bfloat16, so weights may come in those.
+    if isinstance(x, np.ndarray) and (x.size <= FOLD_LIMIT or x.dtype.name not in _LIFTABLE):
+        b.budget.spend_bytes(x.size * target.itemsize, f"a constant of shape {list(x.shape)}")
+        return (x.astype(np.float64) if x.dtype.kind == "V" else x).astype(target)
+    y = b.operand(x)
+    if target == np.bool_:
+        y = b.not_equal(as_type(b, y, "int8") if "int4" in y.data_type else y, 0)
+        b.booleans.add(y)
+        return y
+    return b.cast(y, data_type) if y in b.booleans else as_type(b, y, data_type)

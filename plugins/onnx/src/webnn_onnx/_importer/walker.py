@@ -1,0 +1,306 @@
+"""Walks a graph, its subgraphs and its function calls, and hands each node to its converter."""
+
+import enum
+import functools
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from onnx.defs import OpSchema
+
+from webnn import Error, NotSupportedError, Operand, ValidationError
+from webnn.backend import describe
+from webnn_onnx._importer import folding, operators
+from webnn_onnx._importer.blockers import Blockers
+from webnn_onnx._importer.call import CONVERTERS, Call, Value
+from webnn_onnx._importer.emitter import Emitter
+from webnn_onnx._importer.file import TensorReader
+from webnn_onnx._importer.functions import (
+    Functions,
+    is_function,
+    opset_of,
+    require_depth,
+    schema_of,
+    standard_body,
+    subgraphs,
+)
+
+
+class Marker(enum.Enum):
+    BLOCKED = enum.auto()
+
+
+BLOCKED = Marker.BLOCKED  # a value that a recorded blocker keeps from being imported
+Entry: TypeAlias = Value | Marker
+Attributes: TypeAlias = Mapping[str, onnx.AttributeProto]
+
+# What a converter raises when a node's ranks, attributes or counts make no sense.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+
+
+class _BodyBlocked(Exception):
+    """A subgraph has a blocked output. The cause is recorded already."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    values: MutableMapping[str, Entry]
+    opset: int | None
+    attributes: Attributes = field(default_factory=dict)  # of the call being expanded
+    caller: str = ""  # its label
+    standard: str = ""  # the standard operator being expanded, which errors should name
+    depth: int = 0
+    repeats: int = 1  # how often the enclosing loops run
+
+
+class Walker:
+    def __init__(
+        self, b: Emitter, reader: TensorReader, functions: Functions, blockers: Blockers
+    ) -> None:
+        self._b = b
+        self._reader = reader
+        self._functions = functions
+        self._blockers = blockers
+        self._surveyed: set[int] = set()
+
+    def run_model(self, model: onnx.ModelProto, inputs: Mapping[str, Entry]) -> list[Entry]:
+        with np.errstate(all="ignore"):
+            return self._graph(model.graph, Scope(dict(inputs), opset_of(model)))
+
+    def _graph(self, graph: onnx.GraphProto, scope: Scope) -> list[Entry]:
+        weights = [(tensor.name, tensor) for tensor in graph.initializer]
+        weights += [(tensor.values.name, tensor) for tensor in graph.sparse_initializer]
+        for name, tensor in weights:
+            try:
+                scope.values[name] = self._reader.read(tensor)
+            except Error as error:
+                self._blockers.add("initializer", error, name)
+                scope.values[name] = BLOCKED
+        return self._body(graph.node, [output.name for output in graph.output], scope)
+
+    def _body(
+        self, nodes: Iterable[onnx.NodeProto], outputs: Iterable[str], scope: Scope
+    ) -> list[Entry]:
+        require_depth(scope.depth)
+        for node in nodes:
+            self._node(node, scope)
+        return [self._lookup(name, scope) for name in outputs]
+
+    def _lookup(self, name: str, scope: Scope) -> Entry:
+        if name not in scope.values:
+            cause = ValidationError(
+                "it is read, but no input, initializer or earlier node gives it"
+            )
+            self._blockers.add(f"value {name!r}", cause)
+        return scope.values.get(name, BLOCKED)
+
+    def _node(self, node: onnx.NodeProto, scope: Scope) -> None:
+        entries = [self._lookup(name, scope) if name else None for name in node.input]
+        inputs = [entry for entry in entries if not isinstance(entry, Marker)]
+        results: Sequence[Entry] = [BLOCKED] * len(node.output)
+        try:
+            if len(inputs) == len(entries):
+                results = self._dispatch(node, inputs, scope)
+            else:
+                self._survey([node], scope)
+        except _BodyBlocked:
+            self._survey([node], scope)
+        except Error as error:
+            self._block(node, scope, error)
+            for graph in subgraphs(node):
+                self._survey(graph.node, scope)
+        except _MALFORMED as error:
+            cause = f"its inputs or attributes are malformed ({describe(error)})"
+            self._block(node, scope, ValidationError(cause))
+        for index, name in enumerate(node.output):
+            if name and index >= len(results):
+                self._block(node, scope, NotSupportedError(f"its output {index} is not supported"))
+            scope.values[name] = results[index] if index < len(results) else BLOCKED
+
+    def _block(self, node: onnx.NodeProto, scope: Scope, cause: Error) -> None:
+        subject = f"{scope.standard}, in its {node.op_type}" if scope.standard else node.op_type
+        self._blockers.add(subject, cause, _label(node, scope) or next(iter(node.output), ""))
+
+    def _survey(self, nodes: Iterable[onnx.NodeProto], scope: Scope) -> None:
+        """Report the unsupported operators among nodes that cannot be tried."""
+        pending = [(nodes, scope)]
+        while pending:
+            nodes, scope = pending.pop()
+            for node in nodes:
+                pending += [(graph.node, scope) for graph in subgraphs(node)]
+                if function := self._functions.called_by(node):
+                    if id(function) not in self._surveyed:
+                        self._surveyed.add(id(function))
+                        opset = opset_of(function) or scope.opset
+                        pending.append((function.node, replace(scope, opset=opset)))
+                    continue
+                try:
+                    _supported_schema(node, scope)
+                except Error as error:
+                    self._block(node, scope, error)
+
+    def _dispatch(self, node: onnx.NodeProto, inputs: list[Value], scope: Scope) -> Sequence[Entry]:
+        given = _resolved_attributes(node, scope)
+        label = _label(node, scope)
+        if function := self._functions.called_by(node):
+            defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+            return self._expand(function, inputs, defaults | given, replace(scope, caller=label))
+
+        schema = _supported_schema(node, scope)
+        _check_signature(schema, inputs, given)
+        attributes = _default_attributes(schema) | given
+        if node.op_type not in CONVERTERS:
+            resolved = onnx.NodeProto(op_type=node.op_type, input=node.input, output=node.output)
+            for name, attribute in attributes.items():
+                resolved.attribute.append(attribute)
+                resolved.attribute[-1].name = name
+            for index, value in enumerate(inputs):
+                if value is None:  # an enclosing function may have been called without it
+                    resolved.input[index] = ""
+            body = standard_body(schema, resolved, [self._type_of(value) for value in inputs])
+            inner = replace(scope, caller=label, standard=scope.standard or node.op_type)
+            return self._expand(body, inputs, attributes, inner, node.output)
+
+        self._b.label = label
+        call = Call(
+            self._b,
+            node.op_type,
+            schema.since_version,
+            inputs,
+            node.input,
+            {name: self._attribute_value(attribute) for name, attribute in attributes.items()},
+            len(node.output),
+            functools.partial(self._subgraph, scope),
+        )
+        results = folding.convert(CONVERTERS[node.op_type], call)
+        return [self._typed(schema, index, inputs, each) for index, each in enumerate(results)]
+
+    def _expand(
+        self,
+        function: onnx.FunctionProto,
+        inputs: Sequence[Value],
+        attributes: Attributes,
+        scope: Scope,
+        wanted: Sequence[str] | None = None,
+    ) -> list[Entry]:
+        values: dict[str, Entry] = dict.fromkeys(function.input)
+        values.update(zip(function.input, inputs))
+        outputs = list(function.output)
+        if wanted is not None:  # a standard body leaves out the optional outputs with no name
+            outputs = outputs[: len(wanted)]
+            values.update((output, None) for output, name in zip(outputs, wanted) if not name)
+        opset = opset_of(function) or scope.opset
+        inner = replace(
+            scope, values=values, opset=opset, attributes=attributes, depth=scope.depth + 1
+        )
+        return self._body(function.node, outputs, inner)
+
+    def _subgraph(
+        self, scope: Scope, graph: onnx.GraphProto, inputs: Sequence[Value], repeats: int = 1
+    ) -> list[Value]:
+        if len(inputs) != len(graph.input):
+            raise ValidationError(f"its body takes {len(graph.input)} inputs, not {len(inputs)}")
+        size = 1 + self._functions.expanded_size(graph.node)
+        self._b.budget.require_nodes(size * scope.repeats * repeats, "unrolling it")
+        self._b.budget.spend_nodes(size, "unrolling it")
+        label = self._b.label
+        values = ChainMap({each.name: value for each, value in zip(graph.input, inputs)})
+        inner = replace(
+            scope,
+            values=ChainMap(values, scope.values),  # type: ignore[arg-type]
+            depth=scope.depth + 1,
+            repeats=scope.repeats * repeats,
+        )
+        entries = self._graph(graph, inner)
+        self._b.label = label
+        results = [entry for entry in entries if not isinstance(entry, Marker)]
+        if len(results) != len(entries):
+            raise _BodyBlocked
+        return results
+
+    def _attribute_value(self, attribute: onnx.AttributeProto) -> Any:
+        value = onnx.helper.get_attribute_value(attribute)
+        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+            return self._reader.read(value)
+        if attribute.type == onnx.AttributeProto.STRINGS:
+            return [each.decode(errors="replace") for each in value]
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def _type_of(self, value: Value) -> onnx.TypeProto:
+        if value is None:
+            return onnx.TypeProto()
+        if isinstance(value, list):
+            return onnx.helper.make_sequence_type_proto(self._type_of(value[0] if value else None))
+        element = onnx.helper.np_dtype_to_tensor_dtype(self._b.dtype(value))
+        return onnx.helper.make_tensor_type_proto(element, value.shape)
+
+    def _typed(self, schema: OpSchema, index: int, inputs: Sequence[Value], result: Value) -> Value:
+        """Mark a uint8 result as bool where the schema says that it is."""
+        if result is None or isinstance(result, list) or self._b.dtype(result) != np.uint8:
+            return result
+        output = schema.outputs[min(index, len(schema.outputs) - 1)]
+        if output.types == {"tensor(bool)"} or any(
+            formal.type_str == output.type_str
+            and formal.is_homogeneous
+            and isinstance(value, Operand | np.ndarray)
+            and self._b.dtype(value) == np.bool_
+            for formal, value in zip(schema.inputs, inputs)
+        ):
+            if isinstance(result, np.ndarray):
+                return result.astype(np.bool_)
+            self._b.booleans.add(result)
+        return result
+
+
+def _label(node: onnx.NodeProto, scope: Scope) -> str:
+    if scope.standard:
+        return scope.caller
+    return "/".join(str(part) for part in (scope.caller, node.name) if part)
+
+
+def _supported_schema(node: onnx.NodeProto, scope: Scope) -> OpSchema:
+    schema = schema_of(node.domain, node.op_type, scope.opset)
+    if node.op_type not in CONVERTERS:
+        if reason := operators.INEXPRESSIBLE.get(node.op_type):
+            raise NotSupportedError(reason)
+        if not is_function(schema):
+            raise NotSupportedError("the operator is not supported")
+    return schema
+
+
+def _resolved_attributes(node: onnx.NodeProto, scope: Scope) -> dict[str, onnx.AttributeProto]:
+    """The node's attributes, with those that refer to the enclosing call's filled in."""
+    return {
+        each.name: scope.attributes[each.ref_attr_name] if each.ref_attr_name else each
+        for each in node.attribute
+        if not each.ref_attr_name or each.ref_attr_name in scope.attributes
+    }
+
+
+@functools.lru_cache(maxsize=1024)
+def _default_attributes(schema: OpSchema) -> dict[str, onnx.AttributeProto]:
+    defaults = {name: each.default_value for name, each in schema.attributes.items()}
+    return {name: default for name, default in defaults.items() if default.type}
+
+
+def _check_signature(schema: OpSchema, inputs: Sequence[Value], given: Attributes) -> None:
+    """onnx's code for function bodies takes the signature for granted, and may crash."""
+    if not schema.min_input <= len(inputs) <= schema.max_input:
+        raise ValidationError(f"it cannot take {len(inputs)} inputs")
+    for formal, value in zip(schema.inputs, inputs):
+        required = formal.option == OpSchema.FormalParameterOption.Single
+        if value is None and required and not any("optional" in each for each in formal.types):
+            raise ValidationError(f"its input {formal.name} is missing")
+    formals = schema.attributes
+    for name, attribute in given.items():
+        if name not in formals:
+            if not name.startswith("__"):  # the standard leaves these to tools
+                raise ValidationError(f"it has no attribute {name!r} in this opset")
+        elif attribute.type != int(formals[name].type):
+            raise ValidationError(f"its attribute {name!r} is not {formals[name].type.name}")
+    for name, formal_attribute in formals.items():
+        if formal_attribute.required and name not in given:
+            raise ValidationError(f"it lacks the attribute {name!r}")
