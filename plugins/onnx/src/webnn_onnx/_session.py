@@ -16,8 +16,9 @@ CPU_PROVIDER = "CPUExecutionProvider"
 
 # Below this, copying the outputs costs less than binding them.
 _LEAST_BOUND_BYTES = 64 << 10
-# Rewrites of ONNX Runtime's that change results.
-_UNSAFE_OPTIMIZERS = ("Pad_Fusion",)
+# These rewrites change results: a pool skips padded zeros, or a variance cancels. The core has
+# made both wherever they are safe.
+_UNSAFE_OPTIMIZERS = ("Pad_Fusion", "LayerNormFusionL1", "LayerNormFusionL2")
 _FATAL_ONLY = 4  # every error is raised as well
 
 
@@ -62,11 +63,13 @@ class Session(Executable):
     ) -> None:
         model, self.input_names, self.output_names, weights = _lowered(subgraph)
         # Weights bypass the protobuf, which would copy them twice more and stops at 2 GB.
-        self._weights = [weight.data() for weight in weights.values()]
-        if weights:
-            options.add_external_initializers_from_files_in_memory(
-                list(weights), self._weights, [data.size for data in self._weights]
-            )
+        # These values share the arrays, and the session copies them as it starts.
+        values = [
+            library().OrtValue.ortvalue_from_numpy(np.ascontiguousarray(weight.array))
+            for weight in weights.values()
+        ]
+        if values:
+            options.add_external_initializers(list(weights), values)
         if provider != CPU_PROVIDER:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         try:
@@ -85,7 +88,6 @@ class Session(Executable):
         self.session.disable_fallback()
         if provider not in self.session.get_providers():  # for which it only warns
             raise NotSupportedError(f"{provider} did not start")
-        self._weights = []  # the session has its own copy
 
         # The wrapper repeats checks that the core has made, which doubles the cost of a call.
         self._run = getattr(self.session, "_sess", self.session).run
