@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 DEVICE_TYPES = ("cpu", "gpu", "npu")
 
 # The folder of the repository from which each of the project's own backends installs.
-FIRST_PARTY = {"openvino": "./webnn_openvino"}
+FIRST_PARTY = {
+    "cpu": "./webnn_cpu",
+    "openvino": "./webnn_openvino",
+    "onnxruntime": "./plugins/onnx[onnxruntime]",
+}
 
 
 def install_hint(folder: str) -> str:

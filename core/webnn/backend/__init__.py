@@ -15,7 +15,7 @@ from webnn._types import (
     Shape,
     value_range,
 )
-from webnn.backend._cache import Cache
+from webnn.backend._cache import Cache, source_digest
 from webnn.backend._geometry import window
 from webnn.backend._hooks import Format, hookimpl
 from webnn.backend._lowering import LoweringTable
@@ -41,5 +41,5 @@ __all__ = [
     "KernelTime",
     "LoweringTable", "Node", "OpenDevice", "Options", "Shape", "Subgraph", "Value", "WindowAxis",
     "decompose", "describe", "hookimpl", "pack_four_bit", "permutation", "reordered", "replacing",
-    "require_memory", "unpack_four_bit", "value_range", "window",
+    "require_memory", "source_digest", "unpack_four_bit", "value_range", "window",
 ]  # fmt: skip

@@ -1,5 +1,6 @@
 """The compile cache that all backends share."""
 
+import functools
 import hashlib
 import os
 import sys
@@ -36,6 +37,13 @@ def _checksum(name: str, data: bytes | memoryview) -> bytes:
     digest = hashlib.sha256(name.encode())
     digest.update(data)
     return digest.digest()
+
+
+@functools.cache
+def source_digest(*folders: Path) -> str:
+    """For a key: a backend's source decides what it compiles, and changes within a version."""
+    sources = sorted(path for folder in folders for path in folder.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 class Cache:

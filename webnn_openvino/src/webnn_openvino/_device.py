@@ -1,7 +1,5 @@
 """An opened device: what it accepts, and compiling through the cache."""
 
-import functools
-import hashlib
 import io
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +9,15 @@ from typing import Any
 import openvino as ov
 
 from webnn import NotSupportedError
-from webnn.backend import Device, DeviceOptions, Executable, Node, OpenDevice, Subgraph
+from webnn.backend import (
+    Device,
+    DeviceOptions,
+    Executable,
+    Node,
+    OpenDevice,
+    Subgraph,
+    source_digest,
+)
 from webnn_openvino._executable import OpenVinoExecutable
 from webnn_openvino._lowering import build_model, lower, needs_float32
 from webnn_openvino._runtime import core
@@ -26,13 +32,6 @@ _IDENTITY = (
 # than compiling unless the graph has many nodes for its size.
 _CPU_CACHE_MIN_NODES = 32
 _CPU_CACHE_MAX_BYTES_PER_NODE = 256 << 10
-
-
-@functools.cache
-def _source_digest() -> str:
-    """The lowering decides what gets compiled, and changes more often than the version does."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def _complaint(error: Exception) -> str:
@@ -88,5 +87,5 @@ class OpenVinoDevice(OpenDevice):
 
     def _key(self, subgraph: Subgraph, config: dict[str, str]) -> str:
         facts = [core().get_property(self._name, k) for k in _IDENTITY if k in self._supported]
-        software = ov.get_version(), _source_digest()
+        software = ov.get_version(), source_digest(Path(__file__).parent)
         return repr((self._device.id, facts, software, config, subgraph.fingerprint()))

@@ -1,0 +1,50 @@
+"""Which nodes share a kernel: element-wise nodes join each other, and the node that feeds them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from webnn._model import Node, Value
+from webnn.ops import Operator
+
+_MAX_NODES = 32  # keeps code small, and operands within what a kernel may take
+
+
+@dataclass(eq=False)
+class Group:
+    """Nodes of one shape, of which only the last is stored. `anchor` is not element-wise."""
+
+    output: Value
+    anchor: Node | None = None
+    elementwise: list[Node] = field(default_factory=list)
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [self.anchor, *self.elementwise] if self.anchor else self.elementwise
+
+
+def fused(
+    nodes: Sequence[Node], outputs: Collection[Value], anchors: Collection[Operator]
+) -> list[Group | Node]:
+    """The groups, and the nodes that can be in none, in an order in which they can run."""
+    readers: dict[Value, set[Group | None]] = defaultdict(set, {value: {None} for value in outputs})
+    items: list[Group | Node] = []
+    for node in reversed(nodes):
+        group, is_anchor = None, node.operator in anchors
+        if is_anchor or node.operator.elementwise:
+            group = next(iter(readers[node.output])) if len(readers[node.output]) == 1 else None
+            if (
+                group is None
+                or group.output.shape != node.output.shape
+                or (group.anchor if is_anchor else len(group.elementwise) >= _MAX_NODES)
+            ):
+                items.append(group := Group(node.output))
+            if is_anchor:
+                group.anchor = node
+            else:
+                group.elementwise.insert(0, node)
+        else:
+            items.append(node)
+        for value in node.inputs:
+            readers[value].add(None if is_anchor else group)  # an anchor reads memory
+    return items[::-1]
