@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 CASES ?= ../shared
 BIN := $(VENV)/bin
-PLUGINS := webnn_openvino plugins/onnx
+PLUGINS := webnn_cpu webnn_openvino plugins/onnx
 
 export ORT_DISABLE_TELEMETRY := 1
 export OPENVINO_TELEMETRY_OPTOUT := 1
@@ -32,6 +32,7 @@ ifeq ($(wildcard $(CASES)/wpt),)
 	@echo "Skipped: there are no web-platform-tests cases in $(CASES)/wpt; set CASES."
 else
 	$(CONFORMANCE) --backend reference --require 100
+	$(CONFORMANCE) --backend cpu --require 98
 	$(CONFORMANCE) --backend openvino --device-type cpu --require 90
 	$(CONFORMANCE) --backend onnxruntime --device-type cpu --require 90
 endif

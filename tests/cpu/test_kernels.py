@@ -1,0 +1,88 @@
+"""Every kernel against the reference, on every target, with guards around all that it touches."""
+
+import ctypes
+import mmap
+import os
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from kernel_cases import FAMILIES, assert_as_the_reference, kernel_case
+
+import webnn
+from webnn_cpu import _executable
+from webnn_cpu._backend import CpuBackend
+from webnn_cpu._target import runnable_targets
+
+SEEDS = range(int(os.environ.get("WEBNN_TEST_SEEDS", "1")))
+GUARD, POISON = 256, 0xFF  # NaN as any float, so that a stray read shows too
+TARGETS = dict(runnable_targets())
+# LLVM splits wide vectors, so the tiles of the other instruction sets run on any CPU.
+_best = next(iter(TARGETS.values()))
+TARGETS["as avx512"] = replace(_best, lanes=16, registers=32, level2_bytes=64 << 10)
+TARGETS["as neon"] = replace(_best, lanes=4, registers=32)
+
+
+def guarded(size, at_end):
+    """Poisoned bytes, with a page that may not be touched right after them or right before."""
+    page = mmap.PAGESIZE
+    raw = np.frombuffer(mmap.mmap(-1, size + -size % page + 2 * page), np.uint8)
+    raw[:] = POISON
+    for address in map(ctypes.c_void_p, (raw.ctypes.data, raw[-page:].ctypes.data)):
+        if sys.platform == "win32":
+            old = ctypes.byref(ctypes.c_ulong())
+            assert ctypes.windll.kernel32.VirtualProtect(address, page, 1, old)
+        else:
+            assert not ctypes.CDLL(None).mprotect(address, page, 0)
+    inside = raw[page:-page]
+    return inside[len(inside) - size :] if at_end else inside[:size]
+
+
+def guarded_like(descriptor, at_end):
+    return guarded(descriptor.nbytes, at_end).view(descriptor.dtype).reshape(descriptor.shape)
+
+
+@pytest.fixture
+def arena_guards(monkeypatch):
+    """Keeps temporaries apart. It gives a function that says whether the gaps are untouched."""
+    gaps, arenas, zeros = [], [], _executable._zeros
+
+    def plan_apart(uses, alignment):
+        offsets, end = {}, GUARD
+        for storage in (each for step in uses for each in step if each.is_temporary):
+            if storage not in offsets:
+                offsets[storage], last = end, end + storage.descriptor.nbytes
+                end = last + -last % alignment + GUARD
+                gaps.append(slice(last, end))
+        return offsets, end
+
+    def allocate(size, what):
+        if "temporaries" not in what:
+            return zeros(size, what)
+        arenas.append(guarded(size, at_end=True))
+        return arenas[-1]
+
+    monkeypatch.setattr(_executable, "plan_arena", plan_apart)
+    monkeypatch.setattr(_executable, "_zeros", allocate)
+    return lambda: all((arenas[0][gap] == POISON).all() for gap in (slice(GUARD), *gaps))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_kernels_match_the_reference_within_their_buffers(family, target, seed, arena_guards):
+    seed = seed * len(TARGETS) + list(TARGETS).index(target)
+    model, inputs = kernel_case(family, seed, 6)
+    backend = CpuBackend(TARGETS[target])
+    context = webnn.create_context(
+        backend=backend, threads=1 + seed % 3, fallback=False, cache=False
+    )
+    graph = context.compile(model, simplify=False)
+    for at_end in (True, False):
+        given = {name: guarded_like(each, at_end) for name, each in model.inputs.items()}
+        for name, array in inputs.items():
+            given[name][...] = array
+        out = {name: guarded_like(each, at_end) for name, each in model.outputs.items()}
+        assert_as_the_reference(model, inputs, context.compute(graph, given, out=out))
+    assert arena_guards()

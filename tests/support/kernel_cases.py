@@ -1,0 +1,185 @@
+"""Seeded one-kernel graphs, at sizes below, at and above the tiles and vectors of any backend."""
+
+import numpy as np
+
+import webnn
+from webnn.testing import error_bound, relative_error
+
+EDGES = [1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 15, 16, 17, 23, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64, 65]
+
+
+class Maker:
+    """A builder that also makes up the inputs."""
+
+    def __init__(self, seed):
+        self.b, self.random = webnn.GraphBuilder(), np.random.default_rng(seed)
+        self.inputs = {}
+        self.float_type = "float32"
+
+    def pick(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def size(self, most=65, least=1):
+        return self.pick(*(size for size in EDGES if least <= size <= most))
+
+    def given(self, array, constant=False):
+        if constant:
+            return self.b.constant(array)
+        name = f"input{len(self.inputs)}"
+        self.inputs[name] = array
+        return self.b.input(name, array.shape, array.dtype)
+
+    def floats(self, *shape, constant=False):
+        return self.given(self.random.normal(size=shape).astype(self.float_type), constant)
+
+    def weights(self, *shape):
+        return self.floats(*shape, constant=self.pick(True, True, False))
+
+    def finished(self, y):
+        """With one of the formulas that a kernel may have fused to it."""
+        b = self.b
+        return self.pick(
+            lambda: y,
+            lambda: b.relu(y + self.floats(*y.shape)),
+            lambda: b.gelu(y + self.weights(*y.shape[-1:])),
+            lambda: b.transpose(y) * 2,
+            lambda: b.concat([y, b.neg(y)], len(y.shape) - 1) if y.shape else y,
+        )()
+
+    def image(self, layout, channels, least=1, most=17):
+        sizes = {"n": self.pick(1, 1, 2), "c": channels}
+        sizes |= {letter: self.size(most, least) for letter in "hw"}
+        return self.floats(*(sizes[letter] for letter in layout))
+
+    def pair(self, *choices):
+        return [self.pick(*choices), self.pick(*choices)]
+
+    def padding(self):
+        return self.pick([0] * 4, [1] * 4, self.pair(0, 1, 2) + self.pair(0, 1, 3))
+
+
+def product(m):
+    rows, depth, columns = m.size(), m.size(), m.size()
+    left, right = m.pick(((), ()), ((3,), ()), ((2, 3), (3,)), ((2, 1), (1, 2)))
+    a = m.pick(lambda: m.floats(*left, rows, depth), lambda: _flipped(m, *left, rows, depth))()
+    b = m.pick(
+        lambda: m.weights(*right, depth, columns), lambda: _flipped(m, *right, depth, columns)
+    )()
+    return m.b.matmul(a, b)
+
+
+def _flipped(m, *shape):
+    order = [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
+    return m.b.transpose(m.floats(*(shape[axis] for axis in order)), permutation=order)
+
+
+def large_product(m):
+    rows, depth, columns = m.pick(1, 49, 197), m.pick(64, 700, 2049), m.pick(40, 128, 301)
+    return m.b.matmul(m.floats(rows, depth), m.weights(depth, columns))
+
+
+def _convolution(m, channels, features, groups, taps, least, most=17, **window):
+    layout = m.pick("nchw", "nhwc")
+    x = m.image(layout, channels * groups, least, most)
+    filter = m.weights(features * groups, channels, *taps)
+    bias = m.pick(lambda: None, lambda: m.weights(features * groups))()
+    options = {"groups": groups, "input_layout": layout, "padding": m.padding()}
+    return m.b.conv2d(x, filter, bias=bias, **options, **window)
+
+
+def convolution(m):
+    window = {"strides": m.pair(1, 1, 2, 3), "dilations": m.pair(1, 1, 2)}
+    return _convolution(m, m.size(33), m.size(), m.pick(1, 1, 3), m.pair(1, 2, 3), 5, **window)
+
+
+def three_by_three(m):
+    return _convolution(m, m.size(65, 16), m.size(65, 16), 1, (3, 3), 3, m.pick(9, 49))
+
+
+def depthwise(m):
+    window = {"strides": m.pair(1, 1, 2), "dilations": m.pair(1, 1, 2)}
+    return _convolution(m, 1, 1, m.size(33, 2), m.pair(1, 3, 3, 5), 9, 33, **window)
+
+
+def transposed_convolution(m):
+    layout, groups = m.pick("nchw", "nhwc"), m.pick(1, 1, 2, 9)
+    channels, features = (1, 1) if groups == 9 else (m.size(17), m.size(25))
+    return m.b.conv_transpose2d(
+        m.image(layout, channels * groups, 7, 9),
+        m.weights(channels * groups, features, *m.pair(1, 2, 3, 4)),
+        bias=m.weights(features * groups),
+        strides=m.pair(1, 2, 3),
+        dilations=m.pair(1, 1, 2, 3),
+        padding=m.padding(),
+        groups=groups,
+        input_layout=layout,
+    )
+
+
+def pool(m):
+    layout = m.pick("nchw", "nhwc")
+    operator = m.pick(m.b.max_pool2d, m.b.average_pool2d, m.b.l2_pool2d)
+    x = m.image(layout, m.size(33), 23, 33)
+    window = {"window_dimensions": m.pair(1, 2, 3, 19), "strides": m.pair(1, 2, 3)}
+    return operator(x, layout=layout, **m.pick({}, window, window | {"padding": m.padding()}))
+
+
+def _block(m):
+    x = m.floats(m.size(5), m.size(33), m.pick(m.size(), m.size(), 130))
+    return m.b.transpose(x, permutation=m.random.permutation(3).tolist())
+
+
+def _axes(m):
+    return m.pick([0], [1], [2], [0, 1], [1, 2], [0, 2], [0, 1, 2])
+
+
+def reduction(m):
+    name = m.pick("sum", "mean", "max", "min", "l1", "l2", "sum_square", "log_sum_exp")
+    x = m.b.abs(_block(m))  # so that no sum cancels
+    return getattr(m.b, f"reduce_{name}")(x, axes=_axes(m), keep_dimensions=m.pick(True, False))
+
+
+def normalization(m):
+    x, axes = _block(m), _axes(m)
+    if m.pick(True, False):
+        return m.b.softmax(x, axes[0])
+    scale, bias = (m.weights(*(x.shape[axis] for axis in axes)) for _ in range(2))
+    return m.b.layer_normalization(x, scale=scale, bias=bias, axes=axes, epsilon=0.01)
+
+
+def elementwise(m):
+    x = m.pick(lambda: _block(m), lambda: m.floats(2, m.pick(2047, 2048, 2049, 5000)))()
+    other = m.floats(*(m.pick(1, size) for size in x.shape))
+    return m.b.where(m.b.greater(x, other), m.b.tanh(x), m.b.reverse(x) * other)
+
+
+def indexing(m):
+    x, axis = _block(m), m.pick(0, 1, 2)
+    size = x.shape[axis]
+    if m.pick(True, False):
+        wild = m.random.integers(-2 * size, 2 * size, (m.size(9), m.size(5)))
+        return m.b.gather(x, m.given(wild), axis=axis)
+    order = m.random.random(x.shape).argsort(axis).astype(np.int32)
+    return m.b.scatter_elements(x, m.given(order), m.floats(*x.shape), axis=axis)
+
+
+FAMILIES = [
+    product, large_product, convolution, three_by_three, depthwise, transposed_convolution, pool,
+    reduction, normalization, elementwise, indexing,
+]  # fmt: skip
+
+
+def kernel_case(family, seed, count):
+    """A model with `count` independent outputs, and its inputs."""
+    m, outputs = Maker([seed, FAMILIES.index(family)]), {}
+    for number in range(count):
+        m.float_type = m.pick("float32", "float32", "float32", "float16")
+        outputs[f"output{number}"] = m.finished(family(m))
+    return m.b.model(outputs, keep_inputs=True), m.inputs
+
+
+def assert_as_the_reference(model, inputs, results):
+    with webnn.create_context(backend="reference") as context:
+        expected = context.compute(context.compile(model, simplify=False), inputs)
+    for name, array in expected.items():
+        assert relative_error(results[name], array) <= error_bound(array.dtype.name), name

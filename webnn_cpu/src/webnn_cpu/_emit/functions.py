@@ -1,0 +1,158 @@
+"""Vector mathematics in float32. The polynomials are minimax fits, lowest power first."""
+
+import math
+from collections.abc import Sequence
+
+from webnn_cpu._emit.code import Variable
+from webnn_cpu._emit.registers import Reg, bits, fma, intrinsic, ir_type, maximum, minimum, select
+
+_LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # n * high is exact
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+_TINY = 2.0**-126
+
+_EXP = (1, 0.999999707, 0.499991493, 0.166676365, 0.0418979651, 0.00829030823)  # |x| < ln(2) / 2
+_EXP2 = (1, 0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272)  # |x| < 1 / 2
+_ERF = (1.12837912, -0.376122094, 0.112768095, -0.0264662414, 0.00427135562)  # erf(x) / x in x²
+_TANH = (1, -0.333329575, 0.133209419, -0.0526841438, 0.0164587587)  # tanh(x) / x in x²
+# The base-2 logarithm of the normal distribution's tail, from 0 to _TAIL_END.
+_TAIL = (
+    -1, -1.15111238, -0.459143603, -0.0526886337, 0.00732811459, -0.000324772431, -0.000117093079,
+    2.79224913e-05, -2.55846566e-06, 8.67298933e-08,
+)  # fmt: skip
+_TAIL_END = 12
+
+
+def polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
+    result = fma(x, coefficients[-1], coefficients[-2])
+    for coefficient in coefficients[-3::-1]:
+        result = fma(result, x, coefficient)
+    return result
+
+
+def _power_of_two(n: Reg) -> Reg:
+    """For an integer in the low bits. -127 gives 0, and 128 infinity."""
+    return ((n + 127) << 23).reinterpret("float32")
+
+
+def _reduced(x: Reg) -> tuple[Reg, Reg]:
+    """n in the low bits, and exp(x) / 2**n."""
+    shifted = fma(x, math.log2(math.e), _ROUNDER)
+    n = shifted - _ROUNDER
+    return shifted.reinterpret("int32"), polynomial(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)), _EXP)
+
+
+def exp(x: Reg) -> Reg:
+    shifted, mantissa = _reduced(minimum(maximum(x, -105), 89))
+    n = (shifted << 16) >> 16
+    return mantissa * _power_of_two(n >> 1) * _power_of_two(n - (n >> 1))  # 2**n may not exist
+
+
+def decay(x: Reg) -> Reg:
+    """exp(x) for x <= 0, which is cheaper."""
+    shifted, mantissa = _reduced(maximum(x, -88))
+    return mantissa * _power_of_two(shifted)
+
+
+def exp_minus_one(x: Reg) -> Reg:
+    """For x <= 0."""
+    series = x * polynomial(x, [1 / math.factorial(n) for n in range(1, 9)])
+    return select(x > -0.5, series, decay(x) - 1)
+
+
+def _twice_artanh(ratio: Reg, terms: int) -> Reg:
+    square = ratio * ratio
+    rest = polynomial(square, [2 / (2 * n + 1) for n in range(1, terms)])
+    return fma(ratio * square, rest, ratio + ratio)
+
+
+def log(x: Reg) -> Reg:
+    is_tiny = x < _TINY
+    pattern = select(is_tiny, x * 2.0**24, x).reinterpret("int32")
+    exponent = (pattern - 0x3F3504F3) >> 23  # leaves a mantissa between sqrt(1/2) and sqrt(2)
+    mantissa = (pattern - (exponent << 23)).reinterpret("float32")
+    n = select(is_tiny, exponent - 24, exponent).to("float32")
+    y = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, _twice_artanh((mantissa - 1) / (mantissa + 1), 5)))
+    special = select(x < 0, math.nan, select(x.equals(0), -math.inf, x))
+    return select((x > 0) & (x < math.inf), y, special)
+
+
+def softplus(x: Reg) -> Reg:
+    tail = decay(-abs(x))
+    return maximum(x, 0) + _twice_artanh(tail / (tail + 2), 8)
+
+
+def sigmoid(x: Reg) -> Reg:
+    tail = decay(-abs(x))
+    return select(x < 0, tail, 1) / (tail + 1)
+
+
+def tanh(x: Reg) -> Reg:
+    tail = decay(abs(x) * -2)
+    far = intrinsic("copysign", (1 - tail) / (1 + tail), x)
+    return select(abs(x) < 0.55, x * polynomial(x * x, _TANH), far)
+
+
+def _normal_tail(size: Reg) -> Reg:
+    power = polynomial(minimum(size, _TAIL_END), _TAIL)
+    shifted = power + _ROUNDER
+    mantissa = polynomial(power - (shifted - _ROUNDER), _EXP2)
+    return mantissa * _power_of_two(shifted.reinterpret("int32"))
+
+
+def erf(x: Reg) -> Reg:
+    far = intrinsic("copysign", fma(_normal_tail(abs(x) * math.sqrt(2)), -2, 1), x)
+    return select(x * x < 0.5, x * polynomial(x * x, _ERF), far)
+
+
+def gelu(x: Reg) -> Reg:
+    tail = _normal_tail(abs(x))
+    return x * select(x < 0, select(x < -_TAIL_END, 0, tail), 1 - tail)
+
+
+def round_even(x: Reg) -> Reg:
+    rounded = intrinsic("copysign", (abs(x) + 2.0**23) - 2.0**23, x)
+    return select(abs(x) < 2.0**23, rounded, x)
+
+
+def floor(x: Reg) -> Reg:
+    nearest = round_even(x)
+    return select(nearest > x, nearest - 1, nearest)
+
+
+def from_c_library(name: str, *operands: Reg) -> Reg:
+    """Lane by lane, in float64."""
+    code, wide = operands[0].code, [each.to("float64") for each in operands]
+    function = code.module.declared(name, ir_type("float64"), len(wide))
+    calls = (
+        code.builder.call(function, [each.lane(lane).ir for each in wide])
+        for lane in range(wide[0].lanes)
+    )
+    return Reg.of_lanes([Reg(code, call, "float64") for call in calls]).to("float32")
+
+
+def divide(a: Reg, b: Reg) -> Reg:
+    if a.is_float:
+        return a / b
+    if not a.is_signed:
+        return a / select(b.equals(0), 1, b)
+    negates = b.equals(-1)  # the lowest integer over -1 traps, as a divisor of 0 does
+    return select(negates, -a, a / select(negates | b.equals(0), 1, b))
+
+
+def power(a: Reg, b: Reg) -> Reg:
+    if a.is_float and b.known in (1, 2, 3, 4):
+        return math.prod([a] * (int(b.known) - 1), start=a)
+    if a.is_float and b.known == 0.5:
+        return select(a.equals(-math.inf), math.inf, intrinsic("sqrt", a))
+    if a.is_float:
+        return from_c_library("pow", a, b)
+    result, square, rest = map(Variable, (a.code.constant(1, a.kind, a.lanes), a, b))
+    for _ in a.code.loop(bits(a.kind) if b.known is None else int(b.known).bit_length()):
+        result.value = select(
+            (rest.value & 1).differs(0), result.value * square.value, result.value
+        )
+        square.value *= square.value
+        rest.value >>= 1
+    if not a.is_signed:
+        return result.value
+    return select((b < 0) & abs(a).differs(1), 0, result.value)  # a fraction truncates to 0

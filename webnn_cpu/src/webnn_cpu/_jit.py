@@ -1,0 +1,71 @@
+"""From IR to machine code, through the cache, and from there into this process."""
+
+import ctypes
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from webnn import compiler
+from webnn.backend import Cache, source_digest
+from webnn_cpu._emit import Module
+from webnn_cpu._target import Target
+
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+
+
+@functools.cache
+def _version() -> str:
+    folders = Path(__file__).parent, Path(compiler.__file__).parent
+    return f"{llvmlite.__version__} {source_digest(*folders)}"
+
+
+def _machine(target: Target) -> Any:
+    architecture = llvm.Target.from_triple(target.triple)
+    return architecture.create_target_machine(target.cpu, target.features, opt=2, jit=True)
+
+
+def optimized(module: Module) -> Any:
+    """Kernels are already vectorised and unrolled, so a few cheap passes are all that they need."""
+    parsed = llvm.parse_assembly(str(module.ir), llvm.create_context())
+    machine = _machine(module.target)
+    parsed.data_layout = str(machine.target_data)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_new_gvn_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return parsed
+
+
+def machine_code(target: Target, emit: Callable[[Module], None]) -> bytes:
+    emit(module := Module(target))
+    return bytes(_machine(target).emit_object(optimized(module)))
+
+
+class Library:
+    """Loaded code, which is freed with this object. `key` names all that `emit` depends on."""
+
+    def __init__(self, target: Target, key: str, emit: Callable[[Module], None], cache: Cache):
+        key = f"cpu {_version()} {target} {hashlib.sha256(key.encode()).hexdigest()}"
+        if (code := cache.get(key)) is None:
+            cache.put(key, code := machine_code(target, emit))
+        empty = llvm.parse_assembly("", llvm.create_context())
+        self._engine = llvm.create_mcjit_compiler(empty, _machine(target))
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        address: int = self._engine.get_function_address(name)
+        assert address, name
+        return address
+
+    def keep_forever(self) -> None:
+        """For code that threads may still be running when the interpreter shuts down."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._engine))

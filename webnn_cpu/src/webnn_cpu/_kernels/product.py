@@ -1,0 +1,248 @@
+"""Matrix products, and convolutions as products over windows.
+
+`b` is packed in panels as wide as the register tile. `a` is read where it lies, and a row's pointer
+is turned to a run of zeros wherever its window is in the padding.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_
+
+from webnn.backend import Array
+from webnn.compiler import Product, View, copy, fill
+from webnn_cpu._emit import Cursor, Int, Outlet, Reg, position
+from webnn_cpu._emit.operators import cost
+from webnn_cpu._kernels import elementwise
+from webnn_cpu._kernels.base import Frame, Kernel, Planner, dimensions
+from webnn_cpu._kernels.tiles import Prefetcher, Rows, Tile, best_tile, cycles_per_depth
+
+_INLINE_FORMULA = 12  # a costlier one is emitted for one row, and looped over the tile
+
+
+@dataclass(frozen=True)
+class Multiply(Kernel):
+    """A task is a block of row tiles times a block of panels.
+
+    In `step.b`, columns count within a panel, and `panel_stride` leads to the next one.
+    """
+
+    step: Product
+    zeros: View | None
+    rows: Rows
+    width: int
+    panel_stride: int
+    row_blocks: int
+    block_panels: int
+    splits_columns: bool
+    prefetches: bool
+
+    @property
+    def _panels(self) -> int:
+        return -(-self.step.a.shape[-1] // self.width)
+
+    @property
+    def _column_blocks(self) -> int:
+        return -(-self._panels // self.block_panels)
+
+    @property
+    def tasks(self) -> int:
+        return self.step.sizes[0] * self.row_blocks * self._column_blocks
+
+    @property
+    def title(self) -> str:
+        batch, *sizes = self.step.sizes
+        return f"product {dimensions(*[batch] * (batch > 1), *sizes)}"
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.step.a.size
+
+    @property
+    def scratch_floats(self) -> int:
+        return self.rows.height * self.width
+
+    def emit(self, frame: Frame) -> None:
+        code, step = frame.code, self.step
+        batch_shape, row_shape, _ = step.shapes
+        if self.splits_columns:
+            blocks = (*batch_shape, self._column_blocks, self.row_blocks)
+            *batch, column_block, row_block = code.unravel(frame.task, blocks)
+        else:
+            blocks = (*batch_shape, self.row_blocks, self._column_blocks)
+            *batch, row_block, column_block = code.unravel(frame.task, blocks)
+        first_tile = row_block * self.rows.count // self.row_blocks
+        for tile in code.share(row_block, self.row_blocks, self.rows.count):
+            for first, height in self.rows.tile(code, tile):
+                places = [(*batch, *code.unravel(first + r, row_shape)) for r in range(height)]
+                if len(row_shape) == 1:  # so that the rows are known distances apart
+                    a = frame.cursor(step.a).at(*places[0])
+                    rows = [a.at(r, axis=len(batch)) for r in range(height)]
+                else:
+                    rows = [frame.cursor(step.a).at(*place) for place in places]
+                for panel in code.share(column_block, self._column_blocks, self._panels):
+                    b = frame.cursor(step.b).at(*batch).moved(panel * self.panel_stride)
+                    for column, width in code.piece(panel, step.a.shape[-1], self.width):
+                        ahead = self._prefetcher(b, tile - first_tile)
+                        sums = self._multiply(frame, places, rows, b, width, ahead)
+                        outlet = frame.outlet(step.sink).at(*batch).at(column, axis=-1)
+                        self._write(frame, outlet, first, places, sums, width)
+
+    def _prefetcher(self, b: Cursor, tile: Int) -> Prefetcher | None:
+        """For the matching panel of the next block."""
+        if not self.prefetches:
+            return None
+        following = b.moved(self.block_panels * self.panel_stride)
+        tiles = self.rows.count // self.row_blocks
+        return Prefetcher(following, self.panel_stride, tile, tiles, self.step.sizes[2])
+
+    def _multiply(
+        self,
+        frame: Frame,
+        places: list[tuple[Int, ...]],
+        rows: list[Cursor],
+        b: Cursor,
+        width: int,
+        ahead: Prefetcher | None,
+    ) -> list[list[Reg]]:
+        code, step, axis = frame.code, self.step, len(places[0])
+        *taps, run = step.shapes[2]
+        tile = Tile(code, len(rows), -(-width // code.target.lanes))
+        starts = [[position(e, place) + e.offset for e in step.bounds] for place in places]
+        for tap in code.nest(taps):
+            cursors = [row.at(*tap, axis=axis) for row in rows]
+            for r in range(len(rows) if self.zeros else 0):
+                assert self.zeros
+                inside = (
+                    code.index(start + position(bound, tap, axis)).to("uint64") < bound.limit
+                    for start, bound in zip(starts[r], step.bounds)
+                )
+                cursors[r] = cursors[r].where(reduce(and_, inside), frame.cursor(self.zeros))
+            tile.accumulate(cursors, b.at(*tap, axis=axis), run, ahead)
+        return tile.results()
+
+    def _write(
+        self,
+        frame: Frame,
+        outlet: Outlet,
+        first: Int,
+        places: list[tuple[Int, ...]],
+        sums: list[list[Reg]],
+        width: int,
+    ) -> None:
+        code, lanes, sink = frame.code, frame.code.target.lanes, self.step.sink
+        axis, row_shape = self.step.ranks[0], self.step.shapes[1]
+
+        def write_row(row: Outlet, vectors: list[Reg]) -> None:
+            for column, vector in zip(range(0, width, lanes), vectors):
+                count = min(lanes, width - column)
+                row.at(column, axis=-1).write(vector.resized(count), count)
+
+        is_strided = any(view.strides[-1] > 1 for view in (*sink.operands, sink.output))
+        if cost(sink.terms) > _INLINE_FORMULA or is_strided:
+            spill = frame.scratch(View.temporary((len(sums), self.width), "float32"))
+            for r, vectors in enumerate(sums):
+                for v, vector in enumerate(vectors):
+                    spill.at(r, v * lanes).store(vector)
+            for row in code.loop(len(sums)):
+                vectors = [spill.at(row, v * lanes).load(lanes) for v in range(len(sums[0]))]
+                write_row(outlet.at(*code.unravel(first + row, row_shape), axis=axis), vectors)
+        elif len(row_shape) == 1:
+            outlet = outlet.at(first, axis=axis)
+            for r, vectors in enumerate(sums):
+                write_row(outlet.at(r, axis=axis), vectors)
+        else:
+            for place, vectors in zip(places, sums):
+                write_row(outlet.at(*place[axis:], axis=axis), vectors)
+
+
+def _panel_pairs(b: View, packed: View) -> list[tuple[View, View]]:
+    """Parts of `b`, as [batch, depth, columns], with their places in [batch, depth, panel, lane]."""
+    axis, width = len(b.shape) - 1, packed.shape[-1]
+    whole, rest = divmod(b.shape[-1], width)
+    pairs = []
+    if whole:
+        source = b.sliced(axis, 0, whole * width).split(axis, whole, width)
+        pairs.append((source, packed.sliced(axis, 0, whole)))
+    if rest:
+        source = b.sliced(axis, whole * width, rest).split(axis, 1, rest)
+        pairs.append((source, packed.sliced(axis, whole, 1).sliced(axis + 1, 0, rest)))
+    return pairs
+
+
+def _packed(step: Product, width: int, planner: Planner) -> tuple[list[Kernel], View, int]:
+    """Kernels that pack `b` if it is no constant, its packed view, and the panels' stride."""
+    batch, _, depth = step.shapes
+    rank, columns = len(step.b.shape), step.b.shape[-1]
+    axes = [*range(len(batch)), *range(rank - 1 - len(depth), rank)]
+    b, shape = step.b.permuted(axes), (*batch, -(-columns // width), *depth, width)
+    panel_last = [*range(len(batch)), *range(len(batch) + 1, len(shape) - 1), len(batch), -1]
+    kernels: list[Kernel] = []
+    if b.storage.data is not None:
+
+        def pack(target: Array) -> None:
+            for source, place in _panel_pairs(b, View.constant(target).permuted(panel_last)):
+                place.array()[...] = source.array()
+
+        packed = planner.weights(b, shape, b.data_type, pack).permuted(panel_last)
+    else:
+        packed = View.temporary(shape, "float32").permuted(panel_last)
+        steps = [copy(source, place) for source, place in _panel_pairs(b, packed)]
+        if rest := columns % width:  # leftovers in spare lanes could be slow denormals
+            last = packed.sliced(len(shape) - 2, columns // width, 1)
+            steps.append(fill(last.sliced(len(shape) - 1, rest, width - rest)))
+        kernels = [kernel for each in steps for kernel in elementwise.plan(each, planner)]
+    view = packed.permuted([*range(len(shape) - 2), -1]).spread(step.b.shape, axes)
+    return kernels, view, math.prod(depth) * width
+
+
+def _widened(step: Product, planner: Planner) -> tuple[list[Kernel], Product]:
+    """With `a` in float32, since every column would convert each of its elements again."""
+    axes = [axis for axis, stride in enumerate(step.a.strides) if stride]
+    a = step.a.permuted(axes)
+    wide = View.temporary(a.shape, "float32")
+    return elementwise.plan(copy(a, wide), planner), replace(
+        step, a=wide.spread(step.a.shape, axes)
+    )
+
+
+def plan(step: Product, planner: Planner) -> list[Kernel]:
+    target, kernels = planner.target, list[Kernel]()
+    if step.a.data_type != "float32":
+        kernels, step = _widened(step, planner)
+    batch, size, depth, columns = step.sizes
+    rows, vectors = best_tile(size, columns, target)
+    width, is_constant = vectors * target.lanes, step.b.storage.data is not None
+    if (
+        not is_constant
+        and rows.count <= 2
+        and step.b.strides[-1] == 1
+        and not columns % target.lanes
+    ):
+        panel_stride = width  # too few rows would read it for packing to pay
+    else:
+        packing, b, panel_stride = _packed(step, width, planner)
+        kernels, step = kernels + packing, replace(step, b=b)
+
+    panels, panel_bytes = -(-columns // width), depth * width * step.b.itemsize
+    cycles = (
+        batch * (depth + cost(step.sink.terms)) * cycles_per_depth(rows, vectors, columns, target)
+    )
+    wanted = -(-planner.tasks(cycles, 1 << 20) // batch)
+    block_panels = min(max(target.level2_bytes // 4 // panel_bytes, 1), panels)
+    splits_columns = columns > size  # threads share the smaller operand
+    if splits_columns:
+        block_panels = min(block_panels, max(panels // wanted, 1))
+    column_blocks = -(-panels // block_panels)
+    row_blocks = -(-wanted // column_blocks)
+    if column_blocks > 1:  # each block of rows is read again, so it should stay in the cache
+        row_blocks = max(row_blocks, size * depth * 4 // (4 * target.level2_bytes))
+    row_blocks = min(row_blocks, rows.count)
+    zeros = None
+    if step.bounds:
+        zeros = planner.weights("zeros", (step.shapes[2][-1],), "float32", lambda _: None)
+    prefetches = is_constant and column_blocks > 1 and rows.count > 1
+    blocking = (row_blocks, block_panels, splits_columns, prefetches)
+    return [*kernels, Multiply(step, zeros, rows, width, panel_stride, *blocking)]

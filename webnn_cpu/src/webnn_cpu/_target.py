@@ -1,0 +1,78 @@
+"""The instruction set to compile for, and what kernels need to know of the CPU."""
+
+import functools
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from webnn import NotSupportedError
+
+VARIABLE = "WEBNN_CPU_TARGET"
+_X86 = "x86_64-unknown-linux-gnu"
+
+
+@dataclass(frozen=True)
+class Target:
+    """`lanes` floats fit one of the vector `registers`."""
+
+    name: str
+    triple: str
+    cpu: str
+    features: str
+    lanes: int
+    registers: int
+    converts_float16: bool = True
+    level2_bytes: int = 512 << 10
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+
+_AVX512 = "+avx512f,+avx512bw,+avx512dq,+avx512vl"
+TARGETS = {  # the best first
+    "avx512": Target("avx512", _X86, "x86-64-v4", _AVX512, 16, 32),
+    "avx2": Target("avx2", _X86, "x86-64-v3", "+avx2,+fma,+f16c", 8, 16),
+    # With no fused multiply-add, one register holds each product.
+    "baseline": Target("baseline", _X86, "x86-64", "", 4, 15, converts_float16=False),
+    "neon": Target("neon", "aarch64-unknown-linux-gnu", "generic", "", 4, 32),
+}
+
+
+def _level2_bytes() -> int:
+    with suppress(OSError, ValueError):
+        text = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return min(max(int(text.strip().removesuffix("K")), 256), 2048) << 10
+    return Target.level2_bytes
+
+
+@functools.cache
+def runnable_targets() -> dict[str, Target]:
+    """Those that this CPU can run. The first is tuned to it, and has all its features."""
+    triple = llvm.get_process_triple()
+    family = triple.partition("-")[0].replace("arm64", "aarch64")
+    features = ""
+    with suppress(RuntimeError):  # LLVM cannot list them on every system
+        features = llvm.get_host_cpu_features().flatten()
+    found = [
+        replace(target, triple=triple, level2_bytes=_level2_bytes())
+        for target in TARGETS.values()
+        if target.triple.startswith(family)
+        and set(target.features.split(",")) <= {"", *features.split(",")}
+    ]
+    if not found:
+        raise NotSupportedError(f"it compiles for x86-64 and AArch64, and this is {triple}")
+    if features:
+        found[0] = replace(found[0], cpu=llvm.get_host_cpu_name(), features=features)
+    return {target.name: target for target in found}
+
+
+def chosen_target() -> Target:
+    targets = runnable_targets()
+    name = os.environ.get(VARIABLE) or next(iter(targets))
+    if name not in targets:
+        raise NotSupportedError(f"{VARIABLE} is {name!r}; this CPU runs {', '.join(targets)}")
+    return targets[name]
