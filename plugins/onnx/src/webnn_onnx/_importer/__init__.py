@@ -27,7 +27,7 @@ def load(path: Path, shapes: Bindings) -> Model:
     budget.spend_nodes(functions.expanded_size(graph.node), "expanding its functions")
     b, blockers = Emitter(budget), Blockers()
     inputs = _declare_inputs(b, graph, shapes, blockers)
-    walker = Walker(b, TensorReader(path.parent, budget), functions, blockers)
+    walker = Walker(b, TensorReader(path, budget), functions, blockers)
     results = walker.run_model(model, inputs)
 
     outputs = {}

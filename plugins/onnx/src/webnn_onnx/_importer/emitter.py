@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
-from webnn import GraphBuilder, NotSupportedError, Operand, ops
+from webnn import Descriptor, GraphBuilder, NotSupportedError, Operand, ops
 from webnn.backend import ALL_TYPES, FOUR_BIT, Array
 from webnn_onnx._importer.budget import Budget
 
@@ -32,6 +31,12 @@ def computing_type(dtype: DType) -> str:
     return "float32" if dtype == np.float64 else webnn_type(dtype)
 
 
+class Origin(NamedTuple):
+    operator: str
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+
+
 class Emitter(GraphBuilder):
     def __init__(self, budget: Budget) -> None:
         super().__init__()
@@ -40,6 +45,7 @@ class Emitter(GraphBuilder):
         self.booleans: set[Operand] = set()  # the uint8 operands that stand for bool
         self.leaves: set[Operand] = set()  # inputs and constants
         self.largest = 0  # the element count of the largest result so far
+        self._origins: dict[Operand, Origin] = {}
         self._lifted: dict[int, tuple[Array, Operand]] = {}  # the array keeps its id taken
 
     def declare(self, name: str, shape: Sequence[int], dtype: DType) -> Operand:
@@ -74,9 +80,14 @@ class Emitter(GraphBuilder):
     def dtype(self, tensor: Tensor) -> DType:
         if not isinstance(tensor, Operand):
             return tensor.dtype
-        if tensor.data_type in FOUR_BIT:
-            return np.dtype(getattr(ml_dtypes, tensor.data_type))
-        return np.dtype("bool" if tensor in self.booleans else tensor.data_type)
+        if tensor in self.booleans:
+            return np.dtype(np.bool_)
+        return Descriptor(tensor.shape, tensor.data_type).dtype
+
+    def origin(self, operand: Operand, operator: str) -> Origin | None:
+        """The call that made `operand`, if it was one of `operator`."""
+        origin = self._origins.get(operand)
+        return origin if origin and origin.operator == operator else None
 
     def like(self, result: Tensor, source: Tensor) -> Tensor:
         """`result`, marked as bool if `source` is."""
@@ -104,6 +115,7 @@ def _labelling(method: Callable[..., Any]) -> Callable[..., Any]:
         result = method(self, *arguments, **options, label=self.label)
         for output in result if isinstance(result, list) else [result]:
             self.largest = max(self.largest, math.prod(output.shape))
+            self._origins[output] = Origin(method.__name__, arguments, options)
         return result
 
     return emit

@@ -6,7 +6,7 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from webnn import Descriptor, Error, NotSupportedError, ValidationError
 from webnn.backend import FOUR_BIT, Array, describe, require_memory, unpack_four_bit
@@ -15,7 +15,7 @@ from webnn_onnx._importer.emitter import DType
 
 _MAX_FILE_BYTES = 2**31 - 1
 _LFS_POINTER = b"version https://git-lfs"
-_NARROW_TYPES = ("int2", "float4", "float6")  # packed several to a byte, and of no use in WebNN
+_NARROW_TYPES = ("int2", "float4_", "float6_")  # packed several to a byte, and of no use in WebNN
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -31,7 +31,7 @@ def read_model(path: Path) -> onnx.ModelProto:
     if contents.startswith(_LFS_POINTER):
         raise ValidationError("it is a Git LFS pointer, not the model; run `git lfs pull`")
     try:
-        model = onnx.ModelProto.FromString(contents)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(contents)
     except (DecodeError, UnicodeDecodeError) as error:
         raise ValidationError(
             "it is not an ONNX model, or it is truncated, damaged or nested too deeply"
@@ -52,8 +52,10 @@ def numpy_type(element_type: int) -> DType:
 class TensorReader:
     """Gives arrays that view immutable bytes, which the builder takes without a copy."""
 
-    def __init__(self, folder: Path, budget: Budget) -> None:
-        self._folder = folder.resolve()
+    def __init__(self, model_path: Path, budget: Budget) -> None:
+        self._folder = model_path.parent.resolve()
+        # A download cache links both the model and its data to files in one other folder.
+        self._link_targets = self._folder, model_path.resolve().parent
         self._budget = budget
         self._files: set[Path] = set()
         self._ranges: dict[tuple[Path, int, int], bytes] = {}
@@ -82,9 +84,8 @@ class TensorReader:
         else:
             self._budget.spend_bytes(nbytes, f"a tensor of shape {list(shape)}")
             if not tensor.HasField("raw_data"):
-                return np.frombuffer(onnx.numpy_helper.to_array(tensor).tobytes(), dtype).reshape(
-                    shape
-                )
+                listed = onnx.numpy_helper.to_array(tensor)
+                return np.frombuffer(listed.tobytes(), dtype).reshape(shape)
             data = tensor.raw_data
         if len(data) != nbytes:
             raise ValidationError(f"it has {len(data)} bytes; {dtype}{list(shape)} takes {nbytes}")
@@ -132,8 +133,12 @@ class TensorReader:
         return self._ranges[file, offset, length]
 
     def _locate(self, location: str) -> Path:
-        file = (self._folder / location).resolve()
-        if PureWindowsPath(location).anchor or not file.is_relative_to(self._folder):
+        file, written = (self._folder / location).resolve(), PureWindowsPath(location)
+        if (
+            written.anchor
+            or ".." in written.parts
+            or not any(map(file.is_relative_to, self._link_targets))
+        ):
             raise ValidationError(
                 f"its external data {location!r} lies outside the model's folder. "
                 "If it is a link, put the file itself there"

@@ -36,11 +36,6 @@ def schema_of(domain: str, op_type: str, opset: int | None) -> OpSchema:
         raise NotSupportedError(f"operators of the domain {domain!r} are not supported")
     if opset is None:
         raise ValidationError("the file names no opset for the standard operators")
-    if opset < OLDEST_OPSET:
-        raise NotSupportedError(
-            f"opset {opset} is older than {OLDEST_OPSET}; update the file with "
-            "onnx.version_converter"
-        )
     if opset > (installed := onnx.defs.onnx_opset_version()):
         raise NotSupportedError(
             f"opset {opset} is newer than {installed}, the last that onnx {onnx.__version__} "
@@ -50,6 +45,13 @@ def schema_of(domain: str, op_type: str, opset: int | None) -> OpSchema:
         schema = onnx.defs.get_schema(op_type, opset)
     except (onnx.defs.SchemaError, TypeError):
         raise NotSupportedError(f"opset {opset} has no such operator") from None
+    if opset < OLDEST_OPSET and (
+        schema.since_version != onnx.defs.get_schema(op_type, OLDEST_OPSET).since_version
+    ):
+        raise NotSupportedError(
+            f"it is supported from opset {OLDEST_OPSET}, and the file has {opset}; "
+            "update the file with onnx.version_converter"
+        )
     if schema.since_version > NEWEST_OPSET:
         raise NotSupportedError(f"it changed after opset {NEWEST_OPSET}; export for that one")
     return schema
@@ -70,7 +72,7 @@ def standard_body(
     else:
         versions = schema.function_opset_versions  # type: ignore[attr-defined]
         body = schema.get_function_with_opset_version(min(versions))  # type: ignore[attr-defined]
-    function = onnx.FunctionProto.FromString(body)
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
     if not function.node:
         raise NotSupportedError("the standard defines no expansion for these inputs and attributes")
     if opset_of(function) is None:

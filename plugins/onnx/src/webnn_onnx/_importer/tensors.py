@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 import numpy as np
 
 from webnn import Operand, ValidationError
-from webnn.backend import ALL_TYPES, FOUR_BIT, Array, Shape
+from webnn.backend import ALL_TYPES, FLOATS, FOUR_BIT, Array, Shape, value_range
 from webnn_onnx._importer.emitter import FOLD_LIMIT, DType, Emitter, Tensor, computing_type
 
 Same = TypeVar("Same", bound=Tensor)
@@ -148,10 +148,12 @@ def pad(
     b: Emitter, x: Operand, before: Sequence[int], after: Sequence[int], value: float = 0
 ) -> Operand:
     """Pad with `value`. A negative amount crops."""
-    x = b.operand(crop(b, x, before, after))
+    kept = crop(b, x, before, after)
+    if not size_of(kept):
+        return b.expand(b.constant(value, x.data_type), list(map(sum, zip(before, x.shape, after))))
     if max(*before, *after, 0, 0) == 0:
-        return x
-    return b.pad(x, [max(n, 0) for n in before], [max(n, 0) for n in after], value=value)
+        return kept
+    return b.pad(kept, [max(n, 0) for n in before], [max(n, 0) for n in after], value=value)
 
 
 def pad_axis(
@@ -179,4 +181,8 @@ def convert(b: Emitter, x: Tensor, target: DType) -> Tensor:
         y = b.not_equal(as_type(b, y, "int8") if "int4" in y.data_type else y, 0)
         b.booleans.add(y)
         return y
+    if data_type in FOUR_BIT and y.data_type in FLOATS:
+        # Out of range is undefined in both standards; the onnx package gives 0.
+        lowest, highest = value_range(data_type)
+        y = b.where(b.logical_and(b.greater(y, lowest - 1), b.lesser(y, highest + 1)), y, 0)
     return b.cast(y, data_type) if y in b.booleans else as_type(b, y, data_type)

@@ -5,7 +5,7 @@ import functools
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import onnx
@@ -299,8 +299,8 @@ def _check_signature(schema: OpSchema, inputs: Sequence[Value], given: Attribute
         if name not in formals:
             if not name.startswith("__"):  # the standard leaves these to tools
                 raise ValidationError(f"it has no attribute {name!r} in this opset")
-        elif attribute.type != int(formals[name].type):
-            raise ValidationError(f"its attribute {name!r} is not {formals[name].type.name}")
+        elif attribute.type != (expected := cast(Any, formals[name].type)).value:
+            raise ValidationError(f"its attribute {name!r} is not of type {expected.name}")
     for name, formal_attribute in formals.items():
         if formal_attribute.required and name not in given:
             raise ValidationError(f"it lacks the attribute {name!r}")

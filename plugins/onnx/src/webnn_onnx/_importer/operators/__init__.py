@@ -7,6 +7,7 @@ from webnn_onnx._importer.operators import (  # noqa: F401
     convolution,
     einsum,
     elementwise,
+    fourier,
     indexing,
     linear,
     movement,

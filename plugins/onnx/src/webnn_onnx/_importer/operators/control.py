@@ -10,6 +10,7 @@ from webnn_onnx._importer.call import Call, Value, converts
 from webnn_onnx._importer.emitter import Emitter, Tensor
 
 _MAX_ITERATIONS = 8192  # as many tensors as one concat joins
+_ENDLESS = 2**63 - 1  # the count that exporters give a loop that only its condition ends
 
 
 def _tensor(value: Value) -> Tensor:
@@ -43,18 +44,16 @@ def _stacked(b: Emitter, values: Sequence[Value], axis: int = 0) -> Tensor:
 
 @converts("Loop", folds=False)
 def _(n: Call) -> tuple[Value, ...]:
-    trips = n.number(0) if n.has(0) else None
+    trips = n.number(0) if n.has(0) else _ENDLESS
     going = bool(n.number(1)) if n.has(1) else True
-    # Exporters write a loop that only its condition ends with the largest count there is.
-    counted = trips is not None and trips < np.iinfo(np.int64).max
     states = list(n.inputs[2:])
     history: list[list[Value]] = []
-    while going and (trips is None or len(history) < trips):
+    while going and len(history) < trips:
         done = len(history)
         if done == _MAX_ITERATIONS:
             raise NotSupportedError(f"it runs more than {_MAX_ITERATIONS} times")
         inputs = [np.array(done, np.int64), np.array(True), *states]
-        condition, *results = n.run(n["body"], inputs, trips if counted and not done else 1)
+        condition, *results = n.run(n["body"], inputs, 1 if done or trips == _ENDLESS else trips)
         if n.has(1):
             if not isinstance(condition, np.ndarray):
                 raise NotSupportedError("when it ends depends on the data; WebNN graphs are static")

@@ -56,7 +56,6 @@ _UNARY = {
     "HardSwish": "hard_swish",
     "IsNaN": "is_nan",
     "LeakyRelu": "leaky_relu",
-    "Log": "log",
     "Relu": "relu",
     "Sigmoid": "sigmoid",
     "Sin": "sin",

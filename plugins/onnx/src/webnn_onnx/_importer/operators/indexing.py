@@ -77,6 +77,14 @@ def _forward(b: Emitter, indices: Operand, size: int) -> Operand:
     return b.where(b.lesser(indices, 0), indices + size, indices)
 
 
+def _mean(b: Emitter, total: Operand, count: Operand) -> Operand:
+    """An integer mean is rounded down."""
+    mean = total / count
+    if total.data_type in FLOATS:
+        return mean
+    return b.where(b.greater(mean * count, total), mean - 1, mean)
+
+
 def _scatter_rows(
     b: Emitter, x: Operand, rows: Operand, updates: Operand, reduction: str
 ) -> Operand:
@@ -91,20 +99,24 @@ def _scatter_rows(
         lowest, highest = value_range(x.data_type)
         reduce, merge, neutral = {
             "add": (b.reduce_sum, b.add, 0),
+            "mean": (b.reduce_sum, b.add, 0),
             "mul": (b.reduce_product, b.mul, 1),
             "max": (b.reduce_max, b.max, lowest),
             "min": (b.reduce_min, b.min, highest),
         }[reduction]
         shared = b.equal(b.reshape(rows, [count, 1, 1]), b.reshape(rows, [count, 1]))
-        terms = b.where(shared, updates, neutral)
         wide = "int32" if x.data_type.endswith("int8") else x.data_type
-        merged = t.as_type(b, reduce(t.as_type(b, terms, wide), axes=[1]), x.data_type)
-        updates = merge(b.gather(x, rows), merged)
+        wide = "float32" if wide == "float16" else wide
+        terms = b.where(shared, t.as_type(b, updates, wide), neutral)
+        merged = merge(t.as_type(b, b.gather(x, rows), wide), reduce(terms, axes=[1]))
+        if reduction == "mean":
+            merged = _mean(b, merged, b.reduce_sum(b.cast(shared, wide), axes=[1]) + 1)
+        updates = t.as_type(b, merged, x.data_type)
     return b.scatter_nd(x, b.reshape(rows, [count, 1]), updates)
 
 
 def _reduction(n: Call) -> str:
-    return n.word("reduction", "none", "add", "mul", "max", "min")
+    return n.word("reduction", "none", "add", "mul", "max", "min", "mean")
 
 
 @converts("Scatter", "ScatterElements")

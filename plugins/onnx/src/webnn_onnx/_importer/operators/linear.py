@@ -41,11 +41,17 @@ def _(n: Call) -> Tensor:
 @converts("Gemm")
 def _(n: Call) -> Operand:
     b, x, y, alpha, beta = n.b, n.operand(0), n.operand(1), n["alpha"], n["beta"]
-    c = n.optional(2) if beta else None
-    flip_x, flip_y = bool(n["transA"]), bool(n["transB"])
-    if x.data_type in FLOATS:
+    c, rank = n.optional(2) if beta else None, len(x.shape)
+    flip_x, flip_y = bool(n["transA"]) and rank > 1, bool(n["transB"])
+    if x.data_type in FLOATS and rank == 2:
         return b.gemm(x, y, c=c, alpha=alpha, beta=beta, a_transpose=flip_x, b_transpose=flip_y)
-    product = matmul(b, b.transpose(x) if flip_x else x, b.transpose(y) if flip_y else y)
-    wide = x.data_type if alpha.is_integer() and beta.is_integer() else "float32"
-    result = t.as_type(b, product, wide) * alpha
-    return t.as_type(b, result if c is None else result + t.as_type(b, c, wide) * beta, x.data_type)
+    x = t.move_axis(b, x, rank - 1, rank - 2) if flip_x else x
+    product = matmul(b, x, b.transpose(y) if flip_y else y)
+    whole = alpha.is_integer() and beta.is_integer()
+    wide = x.data_type if whole or x.data_type in FLOATS else "float32"
+
+    def scaled(term: Operand, factor: float) -> Operand:
+        return t.as_type(b, term, wide) if factor == 1 else t.as_type(b, term, wide) * factor
+
+    result = scaled(product, alpha)
+    return t.as_type(b, result if c is None else result + scaled(c, beta), x.data_type)

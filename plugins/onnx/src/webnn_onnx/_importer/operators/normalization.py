@@ -7,12 +7,13 @@ from webnn_onnx._importer import tensors as t
 from webnn_onnx._importer.call import Call, converts
 from webnn_onnx._importer.emitter import Emitter
 from webnn_onnx._importer.operators.reduction import positions_along
+from webnn_onnx._importer.operators.transcendental import log_sum_exp
 
 
 def _log_softmax(b: Emitter, x: Operand, axis: int) -> Operand:
     shifted = t.as_type(b, x, "float32")
     shifted = shifted - b.reduce_max(shifted, axes=[axis], keep_dimensions=True)
-    total = b.reduce_log_sum_exp(shifted, axes=[axis], keep_dimensions=True)
+    total = log_sum_exp(b, shifted, [axis], keep_dimensions=True)
     return t.as_type(b, shifted - total, x.data_type)
 
 

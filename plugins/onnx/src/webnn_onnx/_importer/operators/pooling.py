@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from webnn import Operand
+from webnn import NotSupportedError, Operand
 from webnn.backend import WindowAxis, value_range
 from webnn_onnx._importer import tensors as t
 from webnn_onnx._importer.call import Call, converts
@@ -68,6 +68,12 @@ def _average_with_zeros(
 def _(n: Call) -> Operand:
     declared, axes = _axes(n)
     if n["count_include_pad"]:
+        overhangs = any(axis.after > mine.after for axis, mine in zip(axes, declared))
+        if overhangs and "pads" not in n.attributes:
+            raise NotSupportedError(
+                "with ceil_mode and count_include_pad but no pads, onnx and ONNX Runtime divide "
+                "the last window by different counts. Give it pads of 0, on which they agree"
+            )
         return _average_with_zeros(n.b, n.operand(0), declared, axes)
     return _pool(n.b, n.operand(0), axes, n.b.average_pool2d)
 

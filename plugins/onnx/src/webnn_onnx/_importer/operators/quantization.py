@@ -65,7 +65,13 @@ def _quantize(
 ) -> Operand:
     scales, zeros = _parameters(b, x, scale, zero, axis, block)
     common = x.data_type if x.data_type == scales.data_type else "float32"
-    return b.quantize_linear(t.as_type(b, x, common), t.as_type(b, scales, common), zeros)
+    x, scales = t.as_type(b, x, common), t.as_type(b, scales, common)
+    broadcasts = all(count in (1, size) for count, size in zip(scales.shape, x.shape))
+    if isinstance(scale, Operand) and broadcasts:
+        # ONNX rounds the quotient before it rounds to a step, and WebNN need not. A constant
+        # scale stays in the operator all the same: backends fuse it.
+        x, scales = x / scales, t.expand(b, b.constant(1, common), scales.shape)
+    return b.quantize_linear(x, scales, zeros)
 
 
 @converts("QuantizeLinear", folds=False)
@@ -89,7 +95,7 @@ def _(n: Call) -> Operand:
 def _(n: Call) -> tuple[Operand, ...]:
     b, x = n.b, n.operand(0)
     low, high = b.min(b.reduce_min(x), 0), b.max(b.reduce_max(x), 0)
-    scale = b.where(b.equal(low, high), 1, high - low) / 255
+    scale = b.where(b.equal(low, high), 1, (high - low) / 255)
     offset = b.round_even(b.clamp(-low / scale, min_value=0, max_value=255))
     steps = b.clamp(b.round_even(x / scale) + offset, min_value=0, max_value=255)
     return b.cast(steps, "uint8"), scale, b.cast(offset, "uint8")

@@ -105,8 +105,6 @@ def _(n: Call) -> Operand:
     axis = t.axis_of(n.number(1), len(x.shape))
 
     def shifted(y: Operand, distance: int) -> Operand:
-        if distance >= y.shape[axis]:
-            return t.expand(b, b.constant(1, y.data_type), y.shape)
         step = -distance if n["reverse"] else distance
         return t.pad_axis(b, y, axis, step, -step, 1)
 

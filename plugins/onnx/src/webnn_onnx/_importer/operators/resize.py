@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from webnn import Operand, ValidationError
 from webnn.backend import FLOATS, Array, value_range
@@ -71,17 +72,18 @@ def _axes(n: Call) -> list[Axis]:
 
 def _coordinates(n: Call, axis: Axis, mode: str) -> Array:
     """Where each output element lies in the input. Dividing last keeps whole numbers exact."""
-    index, (_, size, count, extent, (start, end)) = n.b.positions(axis.count), axis
+    _, size, count, extent, (start, end) = axis
+    index: NDArray[np.float64] = n.b.positions(count).astype(np.float64)
     if mode == "asymmetric":
         return index * size / extent
     if mode == "tf_half_pixel_for_nn":
         return (index + 0.5) * size / extent
     if mode == "align_corners":
-        return index * (size - 1) / (extent - 1 if extent > 1 else 1)
+        return index * (size - 1) / max(count - 1, 1)
     if mode == "tf_crop_and_resize":
         if count == 1:
             return np.full(1, (start + end) / 2 * (size - 1))
-        return start * (size - 1) + index * (end - start) * (size - 1) / (extent - 1)
+        return start * (size - 1) + index * (end - start) * (size - 1) / (count - 1)
     if mode == "pytorch_half_pixel" and count == 1:
         return np.zeros(1)
     offset = size / 2 * (1 - count / extent) if mode == "half_pixel_symmetric" else 0

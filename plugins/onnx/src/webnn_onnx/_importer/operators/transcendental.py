@@ -1,7 +1,7 @@
 """Functions that WebNN lacks, in forms that keep their digits near zero."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from webnn import Operand
 from webnn_onnx._importer import tensors as t
@@ -85,3 +85,27 @@ _FUNCTIONS: dict[str, Callable[[Emitter, Operand], Operand]] = {
 def _(n: Call) -> Operand:
     b, x = n.b, n.operand(0)
     return t.as_type(b, _FUNCTIONS[n.op_type](b, t.as_type(b, x, "float32")), x.data_type)
+
+
+def log_sum_exp(
+    b: Emitter, x: Operand, axes: Sequence[int], keep_dimensions: bool = False
+) -> Operand:
+    """Unlike WebNN's, it keeps terms that are tiny beside the largest: a near-certain class's
+    log-probability consists of them."""
+    wide = t.as_type(b, x, "float32")
+    peak = b.reduce_max(wide, axes=axes, keep_dimensions=True)
+    is_peak = b.equal(wide, peak)
+    small = b.reduce_sum(b.where(is_peak, 0, b.exp(wide - peak)), axes=axes, keep_dimensions=True)
+    peaks = b.reduce_sum(b.cast(is_peak, "float32"), axes=axes, keep_dimensions=True)
+    result = t.as_type(b, peak + _log1p(b, peaks - 1 + small), x.data_type)
+    kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
+    return result if keep_dimensions else t.reshape(b, result, kept)
+
+
+@converts("Log")
+def _(n: Call) -> Operand:
+    b, x = n.b, n.operand(0)
+    total = b.origin(x, "reduce_sum")
+    if total and (terms := b.origin(total.arguments[0], "exp")):  # LogSoftmax, spelled out
+        return log_sum_exp(b, terms.arguments[0], **total.options)
+    return b.log(x)

@@ -74,7 +74,6 @@ def tap_positions(b: Emitter, axes: Sequence[WindowAxis]) -> tuple[Array, Array]
         positions = starts[:, None, None] + b.positions(axis.taps) * axis.dilation
         shape = len(flat) * axis.count, -1
         flat = (flat[:, None, :, None] * axis.size + positions).reshape(shape)
-        inside = (inside[:, None, :, None] & (positions >= 0) & (positions < axis.size)).reshape(
-            shape
-        )
+        within = (positions >= 0) & (positions < axis.size)
+        inside = (inside[:, None, :, None] & within).reshape(shape)
     return np.where(inside, flat, 0), inside

@@ -1,0 +1,45 @@
+import pytest
+
+import webnn
+
+onnx = pytest.importorskip("onnx", reason="the onnx plugin is not installed")
+
+from onnx_node_cases import node_cases, run_node_case  # noqa: E402
+
+# The stored outputs carry rounding errors of their own: a softmax with every step in float16, and
+# 2e-7 where the exact transform is 0.
+OFF_BY_ROUNDING = {
+    "test_attention_4d_causal_fp16",
+    "test_attention_4d_causal_fp16_expanded",
+    "test_dft_inverse",
+    "test_dft_inverse_opset19",
+}
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    context, folder = webnn.create_context(backend="reference"), tmp_path_factory.mktemp("cases")
+    return {name: run_node_case(case, context, folder) for name, case in node_cases().items()}
+
+
+def having(outcomes, verdict):
+    return {name: each.detail for name, each in outcomes.items() if each.verdict == verdict}
+
+
+def test_no_result_is_wrong(outcomes):
+    assert having(outcomes, "wrong") == {}
+    assert set(having(outcomes, "rounding")) <= OFF_BY_ROUNDING
+
+
+def test_the_documented_number_pass(outcomes):
+    if not onnx.__version__.startswith("1.24."):
+        pytest.skip("the count is that of onnx 1.24")
+    assert len(having(outcomes, "passed")) >= 1684
+
+
+def test_every_refusal_names_a_limit(outcomes):
+    """The cases are valid, so a complaint about one would be a converter's fault."""
+    limits = ("WebNN", "supported", "ONNX Runtime")
+    refusals = having(outcomes, "refused")
+    assert {n: why for n, why in refusals.items() if not any(w in why for w in limits)} == {}
+    assert [name for name, why in refusals.items() if "malformed" in why] == []
