@@ -19,10 +19,11 @@ from webnn.compiler.steps import (
     padded,
 )
 from webnn.compiler.views import Affine, Bound, Storage, View
+from webnn.compiler.weights import derived_constant, release_pages
 
 __all__ = [
     "Affine", "Bound", "Convolution", "Index", "Lookup", "Map", "Normalization", "Pooling",
     "Product", "Reduction", "Scatter", "Scheduled", "Sink", "Stencil", "Storage", "Term", "View",
-    "abstracted", "affines", "arranged", "by_stride", "copy", "fill", "objection", "padded",
-    "plan_arena", "schedule", "transformed",
+    "abstracted", "affines", "arranged", "by_stride", "copy", "derived_constant", "fill",
+    "objection", "padded", "plan_arena", "release_pages", "schedule", "transformed",
 ]  # fmt: skip

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from webnn._model import Node, Value
-from webnn.ops import Operator
+from webnn.backend import LoweringTable
 
 _MAX_NODES = 32  # keeps code small, and operands within what a kernel may take
 
@@ -24,7 +24,7 @@ class Group:
 
 
 def fused(
-    nodes: Sequence[Node], outputs: Collection[Value], anchors: Collection[Operator]
+    nodes: Sequence[Node], outputs: Collection[Value], anchors: LoweringTable
 ) -> list[Group | Node]:
     """The groups, and the nodes that can be in none, in an order in which they can run."""
     readers: dict[Value, set[Group | None]] = defaultdict(set, {value: {None} for value in outputs})

@@ -1,5 +1,9 @@
-"""Weights that the graph computes from constants, as by dequantizing, are computed once instead."""
+"""Weights that are prepared once, when a graph is compiled."""
 
+import math
+import mmap
+import sys
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +12,40 @@ from webnn import ops
 from webnn._machine import require_memory
 from webnn._model import Node, Value, needed_nodes
 from webnn._reference import ReferenceExecutable
-from webnn.backend import Subgraph
+from webnn.backend import Array, Shape, Subgraph
+from webnn.compiler.views import Storage, View
 
 _WEIGHTED = (ops.matmul, ops.gemm, ops.conv2d, ops.conv_transpose2d)
 
 
+def release_pages(array: Array) -> None:
+    """If the array is mapped from a file, let its pages go. They come back when they are read."""
+    owner: object = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    if sys.platform == "linux" and isinstance(owner, mmap.mmap):
+        whole = np.frombuffer(owner, np.uint8)
+        if not whole.flags.writeable:
+            start = array.ctypes.data - whole.ctypes.data
+            slack = start % mmap.PAGESIZE
+            owner.madvise(mmap.MADV_DONTNEED, start - slack, array.nbytes + slack)
+
+
+def derived_constant(
+    source: View | None, shape: Shape, data_type: str, fill: Callable[[Array], None]
+) -> Storage:
+    """A constant that `fill` makes from `source`, such as weights in a kernel's own order."""
+
+    def fill_flat(flat: Array) -> None:
+        fill(flat.reshape(shape))
+        if source and source.storage.data is not None:
+            release_pages(source.storage.data)
+
+    return Storage(math.prod(shape), data_type, fill=fill_flat)
+
+
 def with_constant_weights(subgraph: Subgraph) -> list[Node]:
+    """The nodes, with weights that they compute from constants, as by dequantizing, computed."""
     varying = set(subgraph.inputs)
     for node in subgraph.nodes:
         if not varying.isdisjoint(node.inputs):

@@ -14,7 +14,7 @@ from webnn_cpu._target import Target
 
 
 def emit_kernels(module: Module, kernels: Sequence[Kernel]) -> None:
-    """Each takes the call's base addresses, and for each of its views a base's number and an offset."""
+    """Each takes the call's base addresses, and for each view a base's number and an offset."""
     for number, kernel in enumerate(kernels):
         with module.function(f"kernel{number}", "pointer", "pointer", "int64", "pointer") as code:
             bases, arguments, task, scratch = code.arguments

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -109,7 +109,7 @@ class CpuExecutable(Executable):
         self._first_step = steps.ctypes.data
         self._stretches = list(pairwise(self._first_step + _STEP_BYTES * stop for stop in stops))
         self._held = library, list(constants.values()), arguments, steps
-        self._lines = [(each.kernel.title, each.labels, each.kernel.flops) for each in launches]
+        self._lines = [KernelTime(e.kernel.title, 0, e.labels, e.kernel.flops) for e in launches]
         self._threads = threads if any(each.kernel.tasks > 1 for each in launches) else 1
         scratch_bytes = _rounded(4 * max(each.kernel.scratch_floats for each in launches))
         self._sizes = arena_bytes, scratch_bytes, self._threads, ports
@@ -143,4 +143,4 @@ class CpuExecutable(Executable):
             self._run(workspace.address)
             times.append(time.perf_counter() - start)
         self._idle.append(workspace)
-        return [KernelTime(name, t, *rest) for t, (name, *rest) in zip(times, self._lines)]
+        return [replace(line, seconds=seconds) for line, seconds in zip(self._lines, times)]

@@ -6,6 +6,6 @@ from webnn_cpu._emit.memory import Cursor, Outlet, position
 from webnn_cpu._emit.registers import Int, Reg, fma, maximum, minimum, select
 
 __all__ = [
-    "Code", "Cursor", "Int", "Module", "Outlet", "Reg", "Variable", "fma", "functions", "maximum", "minimum",
-    "position", "select",
+    "Code", "Cursor", "Int", "Module", "Outlet", "Reg", "Variable", "fma", "functions", "maximum",
+    "minimum", "position", "select",
 ]  # fmt: skip

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from webnn.backend import Array
-from webnn.compiler import Sink, Storage, View
+from webnn.compiler import Sink, Storage, View, derived_constant
 from webnn_cpu._emit import Code, Cursor, Int, Outlet, Reg
 from webnn_cpu._target import Target
 
@@ -34,8 +34,7 @@ class Planner:
         self, key: Hashable, shape: tuple[int, ...], data_type: str, fill: Callable[[Array], None]
     ) -> View:
         """A constant that is written when the graph is linked. Equal keys share it."""
-        size = View.temporary(shape, data_type).size
-        made = Storage(size, data_type, fill=lambda flat: fill(flat.reshape(shape)))
+        made = derived_constant(key if isinstance(key, View) else None, shape, data_type, fill)
         return View.of(self._weights.setdefault((key, shape), made), shape)
 
 

@@ -159,7 +159,7 @@ class Multiply(Kernel):
 
 
 def _panel_pairs(b: View, packed: View) -> list[tuple[View, View]]:
-    """Parts of `b`, as [batch, depth, columns], with their places in [batch, depth, panel, lane]."""
+    """Parts of `b`, as [batch, depth, columns], and their places in [batch, depth, panel, lane]."""
     axis, width = len(b.shape) - 1, packed.shape[-1]
     whole, rest = divmod(b.shape[-1], width)
     pairs = []

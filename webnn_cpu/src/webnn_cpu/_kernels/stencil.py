@@ -95,7 +95,7 @@ class Slide(Kernel):
                     for tap_y in code.loop(bottom, top):
                         for tap_x in [0] if inside else code.loop(right, left):
                             at = (image, y, x, tap_y, tap_x, channel)
-                            weights = step.weights and frame.cursor(step.weights).at(*at)
+                            weights = frame.cursor(step.weights).at(*at) if step.weights else None
                             source = frame.cursor(step.source).at(*at)
                             self._accumulate(totals, source, weights, inside or ((0,),), lanes)
                     outlet = frame.outlet(step.sink).at(*place)

@@ -67,7 +67,7 @@ def best_tile(size: int, columns: int, target: Target) -> tuple[Rows, int]:
     for vectors in range(1, min(-(-columns // target.lanes), _MAX_VECTORS) + 1):
         most = (target.registers - vectors - 1) // vectors
         choices.append((Rows.of(size, min(max(most, 1), _MAX_ROWS)), vectors))
-    return min(choices, key=lambda choice: cycles_per_depth(*choice, columns, target))
+    return min(choices, key=lambda choice: cycles_per_depth(choice[0], choice[1], columns, target))
 
 
 class Prefetcher:

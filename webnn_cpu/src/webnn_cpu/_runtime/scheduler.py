@@ -9,7 +9,7 @@ All records are arrays of 64-bit words. The pool is one line of 16 for itself, o
 of finished tasks, and one for each thread.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 
 from webnn_cpu._emit import Code, Int, Module, Reg, Variable
@@ -75,7 +75,7 @@ def _work(code: Code, pool: _Record, me: Int) -> None:
     """Run tasks until none is left. A claimed task holds the step's fields still."""
     finished, threads = Variable(code.index(0)), pool[Pool.THREADS]
     for turn in code.loop(threads):
-        victim = pool.thread((turn + me) % threads)
+        victim = pool.thread(code.index(turn + me) % threads)
         with code.repeat() as leave_if:
             leave_if(_has_task(victim[Thread.RANGE]) ^ 1)
             claimed = victim.update("add", Thread.RANGE, 1)
@@ -90,7 +90,7 @@ def _work(code: Code, pool: _Record, me: Int) -> None:
         pool.update("add", DONE, finished.value)
 
 
-def _spinning(code: Code, pool: _Record) -> Iterator[tuple[Reg, object]]:
+def _spinning(code: Code, pool: _Record) -> Iterator[tuple[Reg, Callable[[Reg], None]]]:
     """A polite busy loop. It gives the count of spins, and the way out."""
     spins = Variable(code.index(0))
     with code.repeat() as leave_if:
