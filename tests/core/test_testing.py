@@ -57,6 +57,52 @@ def test_fallback_is_counted_apart():
     assert "0 cases" in str(run_cases(backend, []))
 
 
+def refusing(operator, error):
+    def on_compile(subgraph):
+        if any(node.operator is operator for node in subgraph.nodes):
+            raise error
+
+    return on_compile
+
+
+@pytest.mark.parametrize("fallback", [True, False])
+@pytest.mark.parametrize(
+    "hooks",
+    [
+        {"check": without(ops.relu, ops.sin)},
+        {"on_compile": refusing(ops.sin, RuntimeError("crashed"))},
+        {"on_compile": refusing(ops.sin, webnn.NotSupportedError("refused"))},
+        {"missing_integers": frozenset({"int64"})},
+    ],
+    ids=["declines", "crashes", "refuses late", "narrows"],
+)
+def test_a_batch_gives_each_case_the_result_that_it_has_alone(hooks, fallback):
+    cases = cases_of("exp", "relu", "sin", "exp")
+    alone = run_cases(FakeBackend(**hooks), cases, fallback=fallback)
+    assert run_cases(FakeBackend(**hooks), cases, fallback=fallback, batch=13) == alone
+
+
+def test_a_batch_is_one_program():
+    backend = FakeBackend()
+    assert not run_cases(backend, cases_of("conv2d")[:40], batch=20).failures
+    assert len(backend.compiled) == 2
+
+
+@pytest.mark.parametrize("fault", [slightly_off, raising(RuntimeError("crashed"))])
+def test_a_fault_that_needs_company_is_not_lost(fault):
+    def run(compute, inputs, outputs):
+        return fault(compute, inputs, outputs) if len(outputs) > 2 else compute(inputs, outputs)
+
+    (failure,) = run_cases(FakeBackend(run=run), cases_of("exp")[:4], batch=4).failures
+    assert "only in one graph with 3 other cases" in failure.detail
+
+
+def test_a_sample_is_fixed_and_reaches_every_operator():
+    first, second = (run_cases("reference", generated_cases(), sample=95) for _ in range(2))
+    assert first == second
+    assert sorted(r.name.partition(":")[0] for r in first.results) == sorted(ops.OPERATORS)
+
+
 def test_generated_cases_cover_every_operator_under_distinct_names():
     names = [case.name for case in generated_cases()]
     assert len(set(names)) == len(names)

@@ -5,7 +5,7 @@ import math
 import statistics
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -81,7 +81,8 @@ def _model_from_file(arguments: argparse.Namespace) -> tuple[webnn.Model, str]:
 
 
 def _named_model(arguments: argparse.Namespace) -> tuple[webnn.Model, str]:
-    shapes, layout = options.shapes(arguments), arguments.layout or "nchw"
+    shapes = options.shapes(arguments)
+    layout: Literal["nchw", "nhwc"] = arguments.layout or "nchw"
     shape = shapes.pop("image", reordered((1, 3, 224, 224), "nchw", layout))
     if shapes or not _is_one_image(shape, layout):
         raise webnn.ValidationError("--shape takes one image in --layout, as in image=1x3x288x288")

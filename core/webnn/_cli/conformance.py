@@ -3,6 +3,7 @@
 import argparse
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from webnn._cli import options
 from webnn._cli.output import complain, print_json
@@ -24,13 +25,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PERCENT",
         help="fail unless this share of the cases passes without fallback",
     )
+    count: dict[str, Any] = {"type": options.positive_integer, "metavar": "N"}
+    parser.add_argument("--sample", help="run only N cases, always the same", **count)
+    parser.add_argument("--batch", default=1, help="put N cases in one graph", **count)
     options.add_context(parser)
     options.add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     cases = [case for folder in arguments.cases or () for case in load_cases(folder)]
-    report = run_cases(cases=cases or generated_cases(), **options.context_options(arguments))
+    report = run_cases(
+        cases=cases or generated_cases(),
+        sample=arguments.sample,
+        batch=arguments.batch,
+        **options.context_options(arguments),
+    )
     if arguments.json:
         print_json({"counts": report.counts} | asdict(report))
     else:
