@@ -12,7 +12,11 @@ from webnn._model import Model
 from webnn.backend import Format
 
 # The folder of the repository from which each of the project's own formats installs.
-_FIRST_PARTY: dict[str, str] = {".onnx": "./plugins/onnx"}
+_FIRST_PARTY: dict[str, str] = {
+    ".onnx": "./plugins/onnx",
+    ".tflite": "./plugins/tflite",
+    ".mlpackage": "./plugins/coreml",
+}
 
 
 def _formats() -> Iterator[Format]:

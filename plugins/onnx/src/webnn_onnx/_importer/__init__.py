@@ -5,14 +5,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from webnn import Error, Model, NotSupportedError, Operand, ValidationError
-from webnn.backend import FOUR_BIT
-from webnn_onnx._importer.blockers import Blockers
-from webnn_onnx._importer.budget import Budget
-from webnn_onnx._importer.emitter import Emitter, webnn_type
+from webnn import Model, NotSupportedError, Operand, ValidationError
+from webnn.importing import Bindings, Blockers, Budget, Declared, Emitter, bind_shapes, webnn_type
 from webnn_onnx._importer.file import TensorReader, numpy_type, read_model
 from webnn_onnx._importer.functions import Functions
-from webnn_onnx._importer.shapes import Bindings, Declared, bind_shapes
 from webnn_onnx._importer.walker import BLOCKED, Entry, Walker
 
 __all__ = ["load"]
@@ -33,10 +29,8 @@ def load(path: Path, shapes: Bindings) -> Model:
     outputs = {}
     for declared, result in zip(graph.output, results):
         if result is not BLOCKED:
-            try:
+            with blockers.catching(f"output {declared.name!r}"):
                 outputs[declared.name] = _output(b, declared, result)
-            except Error as error:
-                blockers.add(f"output {declared.name!r}", error)
     # A node that cannot be imported does no harm if no output needs it.
     if any(entry is BLOCKED for entry in inputs.values()) or any(
         declared.name not in outputs for declared in graph.output
@@ -72,18 +66,14 @@ def _declare_inputs(
     inputs: dict[str, Entry] = dict.fromkeys((value.name for value in declared), BLOCKED)
     usable = []
     for value in declared:
-        try:
+        with blockers.catching(f"input {value.name!r}"):
             webnn_type(_element_type(value))
             usable.append(value)
-        except Error as error:
-            blockers.add(f"input {value.name!r}", error)
     bound = bind_shapes({value.name: _declared_shape(value) for value in usable}, shapes, blockers)
     for value in usable:
         if (shape := bound.get(value.name)) is not None:
-            try:
+            with blockers.catching(f"input {value.name!r}"):
                 inputs[value.name] = b.declare(value.name, shape, _element_type(value))
-            except Error as error:
-                blockers.add(f"input {value.name!r}", error)
     return inputs
 
 
@@ -95,8 +85,4 @@ def _output(b: Emitter, declared: onnx.ValueInfoProto, result: Entry) -> Operand
         expected = webnn_type(_element_type(declared))
         if expected != operand.data_type:
             raise ValidationError(f"it is declared {expected}, but computed as {operand.data_type}")
-    if operand not in b.leaves:
-        return operand
-    b.label = ""
-    four_bit = operand.data_type in FOUR_BIT
-    return b.cast(operand, operand.data_type) if four_bit else b.identity(operand)
+    return b.output(operand)

@@ -9,10 +9,10 @@ import onnx
 
 from webnn import NotSupportedError, Operand, ValidationError
 from webnn.backend import Array
-from webnn_onnx._importer.emitter import FOLD_LIMIT, Emitter, Tensor
+from webnn.importing import FOLD_LIMIT, Emitter, Term
 
 # A list is an ONNX sequence, and None an absent input or an empty optional.
-Value: TypeAlias = Tensor | list[Tensor] | None
+Value: TypeAlias = Term | list[Term] | None
 Choice = TypeVar("Choice")
 
 
@@ -57,14 +57,14 @@ class Call:
     def has(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None
 
-    def tensor(self, index: int) -> Tensor:
+    def tensor(self, index: int) -> Term:
         value = self.inputs[index] if self.has(index) else None
         if value is None or isinstance(value, list):
             found = "missing" if value is None else "a sequence"
             raise ValidationError(f"input {index} is {found}; expected a tensor")
         return value
 
-    def tensors(self) -> list[Tensor]:
+    def tensors(self) -> list[Term]:
         return [self.tensor(index) for index in range(len(self.inputs))]
 
     def operand(self, index: int) -> Operand:

@@ -10,26 +10,16 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 
 from webnn import Descriptor, Error, NotSupportedError, ValidationError
 from webnn.backend import FOUR_BIT, Array, describe, require_memory, unpack_four_bit
-from webnn_onnx._importer.budget import Budget
-from webnn_onnx._importer.emitter import DType
+from webnn.importing import Budget, DType, read_file
 
 _MAX_FILE_BYTES = 2**31 - 1
-_LFS_POINTER = b"version https://git-lfs"
 _NARROW_TYPES = ("int2", "float4_", "float6_")  # packed several to a byte, and of no use in WebNN
 
 
 def read_model(path: Path) -> onnx.ModelProto:
-    status = path.stat()
-    if not stat.S_ISREG(status.st_mode):
-        raise ValidationError("it is not a regular file")
-    if not status.st_size:
-        raise ValidationError("the file is empty")
-    if status.st_size > _MAX_FILE_BYTES:
+    if path.stat().st_size > _MAX_FILE_BYTES:
         raise ValidationError("it is not an ONNX model, which cannot exceed 2 GB in one file")
-    require_memory(2 * status.st_size, f"reading {path}")
-    contents = path.read_bytes()
-    if contents.startswith(_LFS_POINTER):
-        raise ValidationError("it is a Git LFS pointer, not the model; run `git lfs pull`")
+    contents = read_file(path)
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(contents)
     except (DecodeError, UnicodeDecodeError) as error:

@@ -4,6 +4,7 @@ import enum
 import functools
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, cast
 
@@ -12,11 +13,9 @@ import onnx
 from onnx.defs import OpSchema
 
 from webnn import Error, NotSupportedError, Operand, ValidationError
-from webnn.backend import describe
-from webnn_onnx._importer import folding, operators
-from webnn_onnx._importer.blockers import Blockers
+from webnn.importing import Blockers, Emitter, fold
+from webnn_onnx._importer import operators
 from webnn_onnx._importer.call import CONVERTERS, Call, Value
-from webnn_onnx._importer.emitter import Emitter
 from webnn_onnx._importer.file import TensorReader
 from webnn_onnx._importer.functions import (
     Functions,
@@ -36,9 +35,6 @@ class Marker(enum.Enum):
 BLOCKED = Marker.BLOCKED  # a value that a recorded blocker keeps from being imported
 Entry: TypeAlias = Value | Marker
 Attributes: TypeAlias = Mapping[str, onnx.AttributeProto]
-
-# What a converter raises when a node's ranks, attributes or counts make no sense.
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 class _BodyBlocked(Exception):
@@ -101,28 +97,17 @@ class Walker:
         entries = [self._lookup(name, scope) if name else None for name in node.input]
         inputs = [entry for entry in entries if not isinstance(entry, Marker)]
         results: Sequence[Entry] = [BLOCKED] * len(node.output)
-        try:
-            if len(inputs) == len(entries):
-                results = self._dispatch(node, inputs, scope)
-            else:
-                self._survey([node], scope)
-        except _BodyBlocked:
+        imported = False
+        if len(inputs) == len(entries):
+            with self._blockers.catching(*_site(node, scope)), suppress(_BodyBlocked):
+                results, imported = self._dispatch(node, inputs, scope), True
+        if not imported:
             self._survey([node], scope)
-        except Error as error:
-            self._block(node, scope, error)
-            for graph in subgraphs(node):
-                self._survey(graph.node, scope)
-        except _MALFORMED as error:
-            cause = f"its inputs or attributes are malformed ({describe(error)})"
-            self._block(node, scope, ValidationError(cause))
         for index, name in enumerate(node.output):
             if name and index >= len(results):
-                self._block(node, scope, NotSupportedError(f"its output {index} is not supported"))
+                with self._blockers.catching(*_site(node, scope)):
+                    raise NotSupportedError(f"its output {index} is not supported")
             scope.values[name] = results[index] if index < len(results) else BLOCKED
-
-    def _block(self, node: onnx.NodeProto, scope: Scope, cause: Error) -> None:
-        subject = f"{scope.standard}, in its {node.op_type}" if scope.standard else node.op_type
-        self._blockers.add(subject, cause, _label(node, scope) or next(iter(node.output), ""))
 
     def _survey(self, nodes: Iterable[onnx.NodeProto], scope: Scope) -> None:
         """Report the unsupported operators among nodes that cannot be tried."""
@@ -137,10 +122,8 @@ class Walker:
                         opset = opset_of(function) or scope.opset
                         pending.append((function.node, replace(scope, opset=opset)))
                     continue
-                try:
+                with self._blockers.catching(*_site(node, scope)):
                     _supported_schema(node, scope)
-                except Error as error:
-                    self._block(node, scope, error)
 
     def _dispatch(self, node: onnx.NodeProto, inputs: list[Value], scope: Scope) -> Sequence[Entry]:
         given = _resolved_attributes(node, scope)
@@ -175,7 +158,8 @@ class Walker:
             len(node.output),
             functools.partial(self._subgraph, scope),
         )
-        results = folding.convert(CONVERTERS[node.op_type], call)
+        convert, folds = CONVERTERS[node.op_type]
+        results = fold(self._b, inputs, lambda b: convert(replace(call, b=b)), now=folds)
         return [self._typed(schema, index, inputs, each) for index, each in enumerate(results)]
 
     def _expand(
@@ -259,6 +243,12 @@ def _label(node: onnx.NodeProto, scope: Scope) -> str:
     if scope.standard:
         return scope.caller
     return "/".join(str(part) for part in (scope.caller, node.name) if part)
+
+
+def _site(node: onnx.NodeProto, scope: Scope) -> tuple[str, str]:
+    """How a blocker names the node's operator, and the node."""
+    subject = f"{scope.standard}, in its {node.op_type}" if scope.standard else node.op_type
+    return subject, _label(node, scope) or next(iter(node.output), "")
 
 
 def _supported_schema(node: onnx.NodeProto, scope: Scope) -> OpSchema:

@@ -4,9 +4,9 @@ import numpy as np
 
 from webnn import NotSupportedError, Operand
 from webnn.backend import INTEGERS
-from webnn_onnx._importer import tensors as t
+from webnn.importing import FOLD_LIMIT, Emitter, Term
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
-from webnn_onnx._importer.emitter import FOLD_LIMIT, Emitter, Tensor
 from webnn_onnx._importer.file import numpy_type
 
 
@@ -63,7 +63,7 @@ def _(n: Call) -> Operand:
 
 
 @converts("BitCast", folds=False)
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     x, target = n.tensor(0), numpy_type(n["to"])
     source = n.b.dtype(x)
     if source.itemsize == target.itemsize:

@@ -6,9 +6,9 @@ import numpy as np
 
 from webnn import NotSupportedError, ValidationError
 from webnn.backend import Array
-from webnn_onnx._importer import tensors as t
+from webnn.importing import Term
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
-from webnn_onnx._importer.emitter import Tensor
 from webnn_onnx._importer.file import numpy_type
 
 
@@ -25,7 +25,7 @@ def _(n: Call) -> Array:
 
 
 @converts("ConstantOfShape", folds=False)
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     value: Array = n.get("value", np.zeros(1, np.float32))
     return t.expand(n.b, value.reshape(()), n.numbers(0))
 
@@ -52,7 +52,7 @@ def _(n: Call) -> Array:
 
 
 @converts("EyeLike")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     b, (rows, columns) = n.b, n.tensor(0).shape
     dtype = numpy_type(n["dtype"]) if "dtype" in n.attributes else b.dtype(n.tensor(0))
     offset = min(max(n["k"], -rows), columns)

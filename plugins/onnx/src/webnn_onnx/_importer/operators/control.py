@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from webnn import NotSupportedError, ValidationError
-from webnn_onnx._importer import tensors as t
+from webnn.importing import Emitter, Term
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, Value, converts
-from webnn_onnx._importer.emitter import Emitter, Tensor
 
 _MAX_ITERATIONS = 8192  # as many tensors as one concat joins
 _ENDLESS = 2**63 - 1  # the count that exporters give a loop that only its condition ends
 
 
-def _tensor(value: Value) -> Tensor:
+def _tensor(value: Value) -> Term:
     if value is None or isinstance(value, list):
-        raise NotSupportedError("its body gives a sequence or an optional where a tensor is needed")
+        raise NotSupportedError("its body gives a sequence or an optional; WebNN has only tensors")
     return value
 
 
@@ -37,7 +37,7 @@ def _(n: Call) -> tuple[Value, ...]:
     return tuple(results)
 
 
-def _stacked(b: Emitter, values: Sequence[Value], axis: int = 0) -> Tensor:
+def _stacked(b: Emitter, values: Sequence[Value], axis: int = 0) -> Term:
     parts = [_tensor(value) for value in values]
     return b.like(t.stack(b, parts, t.axis_of(axis, len(parts[0].shape) + 1)), parts[0])
 

@@ -1,52 +1,21 @@
 """Convolutions over one, two, three or more axes, all in terms of WebNN's two."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from webnn import Operand, ValidationError
 from webnn.backend import WindowAxis
-from webnn_onnx._importer import tensors as t
+from webnn.importing import Emitter, formulas
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
-from webnn_onnx._importer.emitter import Emitter
 from webnn_onnx._importer.operators import windows
-
-Planar = Callable[[Operand, Operand, Operand | None, WindowAxis, WindowAxis], Operand]
 
 
 def _with_bias(b: Emitter, y: Operand, bias: Operand | None) -> Operand:
     return y if bias is None else y + b.reshape(bias, t.along(1, y.shape[1], len(y.shape)))
-
-
-def _in_planes(
-    b: Emitter,
-    x: Operand,
-    weights: Operand,
-    bias: Operand | None,
-    axes: Sequence[WindowAxis],
-    planar: Planar,
-) -> Operand:
-    """Convolve the last two axes with `planar`, and sum over the taps of any axis before them."""
-    if len(axes) == 2:
-        return planar(x, weights, bias, *axes)
-    if len(axes) == 1:
-        x, weights = (b.reshape(v, [*v.shape[:2], 1, v.shape[2]]) for v in (x, weights))
-        y = planar(x, weights, bias, windows.still_axis(1), axes[0])
-        return b.reshape(y, t.replaced(y.shape, 2))
-    depth, batch = axes[0], x.shape[0]
-    b.budget.spend_nodes(6 * depth.taps, f"a filter {depth.taps} deep")
-    slabs = t.move_axis(b, t.pad_axis(b, x, 2, depth.before, depth.after), 2, 1)
-    terms = []
-    for tap in range(depth.taps):
-        read = t.narrow(b, slabs, 1, tap * depth.dilation, depth.count, depth.stride)
-        images = b.reshape(read, [batch * depth.count, *read.shape[2:]])
-        plane = t.pick(b, weights, 2, tap)
-        terms.append(_in_planes(b, images, plane, None if tap else bias, axes[1:], planar))
-    total = functools.reduce(b.add, terms)
-    return t.move_axis(b, b.reshape(total, [batch, depth.count, *total.shape[1:]]), 1, 2)
 
 
 def convolve(n: Call, x: Operand, weights: Operand, bias: Operand | None) -> Operand:
@@ -54,7 +23,7 @@ def convolve(n: Call, x: Operand, weights: Operand, bias: Operand | None) -> Ope
         return n.b.conv2d(x, w, bias=bias, groups=n["group"], **windows.window_options(*axes))
 
     axes = windows.window_axes(n, x.shape[2:], weights.shape[2:])
-    return _in_planes(n.b, x, weights, bias, axes, planar)
+    return formulas.convolve_in_planes(n.b, x, weights, bias, axes, planar)
 
 
 @converts("Conv", folds=False)
@@ -109,7 +78,7 @@ def _(n: Call) -> Operand:
         x, weights = _spread(b, x, 2 + index, axis.stride), b.reverse(weights, axes=[2 + index])
         before, after = axis.span - 1 - axis.before, axis.span - 1 - axis.after
         axes[index] = WindowAxis(x.shape[2 + index], axis.taps, 1, axis.dilation, before, after)
-    return _in_planes(b, x, weights, n.optional(2), axes, planar)
+    return formulas.convolve_in_planes(b, x, weights, n.optional(2), axes, planar)
 
 
 @converts("Col2Im", folds=False)

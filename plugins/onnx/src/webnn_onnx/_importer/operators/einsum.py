@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from webnn import Operand, ValidationError
-from webnn_onnx._importer import tensors as t
+from webnn.importing import Emitter
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
-from webnn_onnx._importer.emitter import Emitter
 from webnn_onnx._importer.operators.linear import matmul
 
 _ELLIPSIS_AXES = "01234567"  # names for the axes that "..." stands for, aligned at the end

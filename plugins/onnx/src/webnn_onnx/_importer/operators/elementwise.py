@@ -2,48 +2,39 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from webnn import NotSupportedError, Operand
-from webnn.backend import FLOATS, Array
-from webnn_onnx._importer import tensors as t
+from webnn.backend import FLOATS
+from webnn.importing import Term, formulas
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, Value, converts
-from webnn_onnx._importer.emitter import Emitter, Tensor
 from webnn_onnx._importer.file import numpy_type
 
-
-def _divide(a: Array, b: Array) -> Any:
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
-
-
-# The builder's method, and NumPy's function for shape arithmetic: unlike WebNN, it has empty
-# tensors and float64.
-_BROADCASTING: dict[str, tuple[str, Callable[..., Any]]] = {
-    "Add": ("add", np.add),
-    "Sub": ("sub", np.subtract),
-    "Mul": ("mul", np.multiply),
-    "Div": ("div", _divide),
-    "Max": ("max", np.maximum),
-    "Min": ("min", np.minimum),
-    "Equal": ("equal", np.equal),
-    "Greater": ("greater", np.greater),
-    "GreaterOrEqual": ("greater_or_equal", np.greater_equal),
-    "Less": ("lesser", np.less),
-    "LessOrEqual": ("lesser_or_equal", np.less_equal),
-    "And": ("logical_and", np.logical_and),
-    "Or": ("logical_or", np.logical_or),
-    "Xor": ("logical_xor", np.logical_xor),
-    "Not": ("logical_not", np.logical_not),
-    "Where": ("where", np.where),
-    "Neg": ("neg", np.negative),
-    "Ceil": ("ceil", np.ceil),
-    "Floor": ("floor", np.floor),
-    "Round": ("round_even", np.rint),
-    "Sqrt": ("sqrt", np.sqrt),
-    "Reciprocal": ("reciprocal", np.reciprocal),
+_BROADCASTING = {
+    "Add": "add",
+    "Sub": "sub",
+    "Mul": "mul",
+    "Div": "div",
+    "Max": "max",
+    "Min": "min",
+    "Equal": "equal",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_or_equal",
+    "Less": "lesser",
+    "LessOrEqual": "lesser_or_equal",
+    "And": "logical_and",
+    "Or": "logical_or",
+    "Xor": "logical_xor",
+    "Not": "logical_not",
+    "Where": "where",
+    "Neg": "neg",
+    "Ceil": "ceil",
+    "Floor": "floor",
+    "Round": "round_even",
+    "Sqrt": "sqrt",
+    "Reciprocal": "reciprocal",
 }
 
 # Their attributes, if any, have the names of the builder's options.
@@ -66,26 +57,15 @@ _UNARY = {
 }
 
 
-def _apply(b: Emitter, op_type: str, *tensors: Tensor) -> Tensor:
-    method, function = _BROADCASTING[op_type]
-    shape = np.broadcast_shapes(*(each.shape for each in tensors))
-    if 0 in shape:
-        tensors = tuple(np.empty(shape, b.dtype(each)) for each in tensors)
-    if arrays := t.small_arrays(tensors, shape):
-        return np.asarray(function(*arrays))
-    result: Operand = getattr(b, method)(*map(b.operand, tensors))
-    return result
-
-
 @converts(*(op_type for op_type in _BROADCASTING if op_type not in ("Max", "Min")))
-def _(n: Call) -> Tensor:
-    return _apply(n.b, n.op_type, *n.tensors())
+def _(n: Call) -> Term:
+    return formulas.apply(n.b, _BROADCASTING[n.op_type], *n.tensors())
 
 
 @converts("Max", "Min", "Sum", "Mean")
-def _(n: Call) -> Tensor:
-    step = n.op_type if n.op_type in _BROADCASTING else "Add"
-    result = functools.reduce(functools.partial(_apply, n.b, step), n.tensors())
+def _(n: Call) -> Term:
+    step = _BROADCASTING.get(n.op_type, "add")
+    result = functools.reduce(functools.partial(formulas.apply, n.b, step), n.tensors())
     return n.b.operand(result) / len(n.inputs) if n.op_type == "Mean" else result
 
 
@@ -117,29 +97,9 @@ def _(n: Call) -> Operand:
     return t.as_type(b, power, base.data_type)
 
 
-def _truncated_remainder(b: Emitter, x: Operand, y: Operand) -> Operand:
-    if x.data_type not in FLOATS:
-        return x - x / y * y
-    size, divisor = b.abs(x), b.abs(y)
-    rest = size - b.floor(size / divisor) * divisor
-    rest = b.where(b.lesser(rest, 0), rest + divisor, rest)  # the quotient was rounded up
-    rest = b.where(b.lesser(size, divisor), size, rest)  # also when the divisor is infinite
-    return b.where(b.lesser(x, 0), -rest, rest)
-
-
 @converts("Mod")
-def _(n: Call) -> Tensor:
-    b, shape = n.b, np.broadcast_shapes(n.tensor(0).shape, n.tensor(1).shape)
-    if arrays := t.small_arrays(n.tensors(), shape):
-        return np.asarray((np.fmod if n.get("fmod") else np.mod)(*arrays))
-    data_type = n.operand(0).data_type
-    wide = "float32" if data_type in FLOATS else data_type
-    x, y = (t.as_type(b, n.operand(index), wide) for index in (0, 1))
-    rest = _truncated_remainder(b, x, y)
-    if not n.get("fmod") and not data_type.startswith("uint"):
-        opposed = b.logical_xor(b.lesser(rest, 0), b.lesser(y, 0))
-        rest = b.where(b.logical_and(opposed, b.not_equal(rest, 0)), rest + y, rest)
-    return t.as_type(b, rest, data_type)
+def _(n: Call) -> Term:
+    return formulas.remainder(n.b, n.tensor(0), n.tensor(1), floored=not n.get("fmod"))
 
 
 @converts("Clip")
@@ -165,12 +125,8 @@ def _(n: Call) -> Operand:
 @converts("Gelu")
 def _(n: Call) -> Operand:
     b, x = n.b, n.operand(0)
-    if n.word("approximate", "none", "tanh") == "none":
-        return b.gelu(x)
-    wide = t.as_type(b, x, "float32")  # the cube overflows float16
-    inner = (wide + wide * wide * wide * 0.044715) * math.sqrt(2 / math.pi)
-    # This is (1 + tanh(inner)) / 2, without its cancellation for negative inputs.
-    return t.as_type(b, wide * b.sigmoid(inner * 2), x.data_type)
+    exact = n.word("approximate", "none", "tanh") == "none"
+    return b.gelu(x) if exact else formulas.tanh_gelu(b, x)
 
 
 @converts("Selu")
@@ -190,17 +146,17 @@ def _(n: Call) -> Operand:
 
 
 @converts("Cast", folds=False)
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     return t.convert(n.b, n.tensor(0), numpy_type(n["to"]))
 
 
 @converts("CastLike", folds=False)
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     return t.convert(n.b, n.tensor(0), n.b.dtype(n.tensor(1)))
 
 
 @converts("Dropout", folds=False)
-def _(n: Call) -> tuple[Tensor, ...]:
+def _(n: Call) -> tuple[Term, ...]:
     if n.has(2) and n.number(2) and (not n.has(1) or n.number(1)):
         raise NotSupportedError("in training mode it needs random numbers, which WebNN lacks")
     x = n.tensor(0)

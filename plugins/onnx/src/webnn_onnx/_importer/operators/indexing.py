@@ -4,47 +4,33 @@ import math
 
 import numpy as np
 
-from webnn import NotSupportedError, Operand, ValidationError
+from webnn import NotSupportedError, Operand
 from webnn.backend import FLOATS, value_range
-from webnn_onnx._importer import tensors as t
+from webnn.importing import Emitter, Term
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
-from webnn_onnx._importer.emitter import Emitter, Tensor
 
 # Each update is compared with every other, to find those that share its index.
 _MAX_COMPARISONS = 1 << 27
 
 
-def _gather(b: Emitter, x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    size, shape = x.shape[axis], t.replaced(x.shape, axis, *indices.shape)
-    if 0 in shape:
-        return np.empty(shape, b.dtype(x))
-    if isinstance(indices, np.ndarray):
-        if not -size <= indices.min() <= indices.max() < size:
-            raise ValidationError(f"an index is out of range for axis {axis} of {list(x.shape)}")
-        if indices.size == 1:
-            return t.reshape(b, t.narrow(b, x, axis, indices.item() % size, 1), shape)
-    if arrays := t.small_arrays([x, indices], shape):
-        return np.asarray(arrays[0].take(arrays[1], axis))
-    return b.gather(b.operand(x), b.operand(indices), axis=axis)
-
-
 @converts("Gather")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     x = n.tensor(0)
-    return _gather(n.b, x, n.tensor(1), t.axis_of(n["axis"], len(x.shape)))
+    return t.gather(n.b, x, n.tensor(1), t.axis_of(n["axis"], len(x.shape)))
 
 
 @converts("Compress")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     x, condition = n.tensor(0), n.known(1)
     if "axis" not in n.attributes:
         x = t.reshape(n.b, x, [t.size_of(x)])
     n.b.reserve(condition.size)
-    return _gather(n.b, x, np.flatnonzero(condition), t.axis_of(n.get("axis", 0), len(x.shape)))
+    return t.gather(n.b, x, np.flatnonzero(condition), t.axis_of(n.get("axis", 0), len(x.shape)))
 
 
 @converts("GatherElements")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     b, x, indices = n.b, n.tensor(0), n.tensor(1)
     axis = t.axis_of(n["axis"], len(x.shape))
     if 0 in indices.shape:
@@ -55,7 +41,7 @@ def _(n: Call) -> Tensor:
 
 
 @converts("GatherND")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     b, x, indices, batch_rank = n.b, n.tensor(0), n.tensor(1), n.get("batch_dims", 0)
     *listed, depth = indices.shape
     shape = (*listed, *x.shape[batch_rank + depth :])
@@ -120,7 +106,7 @@ def _reduction(n: Call) -> str:
 
 
 @converts("Scatter", "ScatterElements")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     if 0 in n.tensor(1).shape:
         return n.tensor(0)
     b, x, indices, updates = n.b, n.operand(0), n.operand(1), n.operand(2)
@@ -139,7 +125,7 @@ def _(n: Call) -> Tensor:
 
 
 @converts("ScatterND")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     if 0 in n.tensor(2).shape:
         return n.tensor(0)
     b, x, indices, updates = n.b, n.operand(0), n.operand(1), n.operand(2)

@@ -4,9 +4,9 @@ import numpy as np
 
 from webnn import Operand, ValidationError
 from webnn.backend import FLOATS
-from webnn_onnx._importer import tensors as t
+from webnn.importing import Emitter, Term
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
-from webnn_onnx._importer.emitter import Emitter, Tensor
 
 
 def matmul(b: Emitter, x: Operand, y: Operand) -> Operand:
@@ -25,13 +25,13 @@ def matmul(b: Emitter, x: Operand, y: Operand) -> Operand:
     return t.reshape(b, product, _product_shape(x, y))
 
 
-def _product_shape(x: Tensor, y: Tensor) -> list[int]:
+def _product_shape(x: Term, y: Term) -> list[int]:
     batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     return [*batch, *x.shape[-2:-1], *(y.shape[-1:] if len(y.shape) > 1 else ())]
 
 
 @converts("MatMul")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     x, y = n.tensors()
     if 0 in x.shape or 0 in y.shape:
         return t.expand(n.b, np.zeros((), n.b.dtype(x)), _product_shape(x, y))

@@ -1,14 +1,13 @@
 """Operators that rearrange elements."""
 
 import math
-from itertools import accumulate
 
 import numpy as np
 
 from webnn import Operand, ValidationError
-from webnn_onnx._importer import tensors as t
+from webnn.importing import Term, formulas
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, Value, converts
-from webnn_onnx._importer.emitter import Emitter, Tensor
 
 
 @converts("Identity", folds=False)
@@ -17,7 +16,7 @@ def _(n: Call) -> Value:
 
 
 @converts("Reshape")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     x, shape = n.tensor(0), n.numbers(1)
     if not n.get("allowzero"):
         shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
@@ -27,7 +26,7 @@ def _(n: Call) -> Tensor:
 
 
 @converts("Flatten")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     x, axis = n.tensor(0), n["axis"]
     if axis != len(x.shape):
         axis = t.axis_of(axis, len(x.shape))
@@ -35,7 +34,7 @@ def _(n: Call) -> Tensor:
 
 
 @converts("Squeeze")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     x = n.tensor(0)
     axes = t.axes_of(n.numbers(1, "axes"), len(x.shape))
     if not axes and not n.has(1):
@@ -44,7 +43,7 @@ def _(n: Call) -> Tensor:
 
 
 @converts("Unsqueeze")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     x, axes = n.tensor(0), n.numbers(1, "axes")
     shape = list(x.shape)
     for axis in sorted(t.axes_of(axes, len(shape) + len(axes))):
@@ -53,50 +52,41 @@ def _(n: Call) -> Tensor:
 
 
 @converts("Transpose")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     x = n.tensor(0)
     return t.transpose(n.b, x, n.get("perm", range(len(x.shape))[::-1]))
 
 
 @converts("Expand")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     x = n.tensor(0)
     return t.expand(n.b, x, np.broadcast_shapes(x.shape, tuple(n.numbers(1))))
 
 
 @converts("Tile")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     x, counts = n.tensor(0), n.numbers(1)
     shape = [size * count for size, count in zip(x.shape, counts, strict=True)]
     return np.empty(shape, n.b.dtype(x)) if 0 in shape else n.b.tile(n.operand(0), counts)
 
 
 @converts("Concat")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     parts = n.tensors()
     return t.concat(n.b, parts, t.axis_of(n["axis"], max(len(part.shape) for part in parts)))
 
 
-def split(b: Emitter, x: Tensor, sizes: list[int], axis: int) -> list[Tensor]:
-    if sum(sizes) != x.shape[axis]:
-        raise ValidationError(f"parts of {sizes} do not add up to axis {axis} of {list(x.shape)}")
-    if isinstance(x, Operand) and all(sizes):
-        return list(b.split(x, sizes, axis=axis))
-    starts = accumulate(sizes, initial=0)
-    return [t.narrow(b, x, axis, start, size) for start, size in zip(starts, sizes)]
-
-
 @converts("Split")
-def _(n: Call) -> tuple[Tensor, ...]:
+def _(n: Call) -> tuple[Term, ...]:
     x = n.tensor(0)
     axis = t.axis_of(n["axis"], len(x.shape))
     total, part = x.shape[axis], -(-x.shape[axis] // n.output_count)
     even = [max(min(part, total - index * part), 0) for index in range(n.output_count)]
-    return tuple(split(n.b, x, n.numbers(1, "split") or even, axis))
+    return tuple(t.split(n.b, x, n.numbers(1, "split") or even, axis))
 
 
 @converts("Slice")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     x, starts, ends = n.tensor(0), n.numbers(1, "starts"), n.numbers(2, "ends")
     axes = t.axes_of(n.numbers(3, "axes") or range(len(starts)), len(x.shape))
     steps = n.numbers(4) or [1] * len(starts)
@@ -108,7 +98,7 @@ def _(n: Call) -> Tensor:
 
 
 @converts("Pad")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     b, x, pads = n.b, n.tensor(0), n.numbers(1, "pads")
     rank = len(x.shape)
     axes = t.axes_of(n.numbers(3), rank) if n.has(3) else range(rank)
@@ -135,7 +125,7 @@ def _(n: Call) -> Tensor:
     return y
 
 
-def _pad_with_value(n: Call, before: list[int], after: list[int]) -> Tensor:
+def _pad_with_value(n: Call, before: list[int], after: list[int]) -> Term:
     b, x = n.b, n.tensor(0)
     given = n.has(2) and t.size_of(n.tensor(2)) > 0
     value = t.reshape(b, n.tensor(2), []) if given else np.array(n.get("value", 0), b.dtype(x))
@@ -149,7 +139,7 @@ def _pad_with_value(n: Call, before: list[int], after: list[int]) -> Tensor:
 
 
 @converts("Trilu")
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     b, x, upper = n.b, n.tensor(0), bool(n["upper"])
     if 0 in x.shape:
         return x
@@ -189,11 +179,4 @@ def _(n: Call) -> Operand:
 @converts("ReverseSequence")
 def _(n: Call) -> Operand:
     b, x = n.b, n.operand(0)
-    rank = len(x.shape)
-    time_axis, batch_axis = t.axes_of([n["time_axis"], n["batch_axis"]], rank)
-    steps = x.shape[time_axis]
-    time = b.constant(b.positions(steps).reshape(t.along(time_axis, steps, rank)), "int32")
-    lengths = t.as_type(b, n.operand(1), "int32")
-    lengths = b.reshape(lengths, t.along(batch_axis, x.shape[batch_axis], rank))
-    sources = b.where(b.lesser(time, lengths), lengths - 1 - time, time)
-    return b.gather_elements(x, t.expand(b, sources, x.shape), axis=time_axis)
+    return formulas.reverse_sequences(b, x, n.operand(1), n["time_axis"], n["batch_axis"])

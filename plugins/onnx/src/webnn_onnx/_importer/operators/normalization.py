@@ -3,10 +3,9 @@
 import math
 
 from webnn import NotSupportedError, Operand
-from webnn_onnx._importer import tensors as t
+from webnn.importing import Emitter
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
-from webnn_onnx._importer.emitter import Emitter
-from webnn_onnx._importer.operators.reduction import positions_along
 from webnn_onnx._importer.operators.transcendental import log_sum_exp
 
 
@@ -19,7 +18,7 @@ def _log_softmax(b: Emitter, x: Operand, axis: int) -> Operand:
 
 def _hardmax(b: Emitter, x: Operand, axis: int) -> Operand:
     peak = b.arg_max(x, axis, keep_dimensions=True)
-    return b.cast(b.equal(positions_along(b, x, axis), peak), x.data_type)
+    return b.cast(b.equal(t.positions_along(b, x, axis), peak), x.data_type)
 
 
 @converts("Softmax", "LogSoftmax", "Hardmax")

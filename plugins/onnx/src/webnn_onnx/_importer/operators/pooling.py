@@ -8,9 +8,9 @@ import numpy as np
 
 from webnn import NotSupportedError, Operand
 from webnn.backend import WindowAxis, value_range
-from webnn_onnx._importer import tensors as t
+from webnn.importing import Emitter
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
-from webnn_onnx._importer.emitter import Emitter
 from webnn_onnx._importer.operators import windows
 
 

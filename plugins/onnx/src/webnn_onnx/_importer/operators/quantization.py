@@ -3,15 +3,15 @@
 import numpy as np
 
 from webnn import Operand, ValidationError
-from webnn_onnx._importer import tensors as t
+from webnn.importing import Emitter, Term, computing_type
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
-from webnn_onnx._importer.emitter import Emitter, Tensor, computing_type
 from webnn_onnx._importer.file import numpy_type
 from webnn_onnx._importer.operators.convolution import convolve
 from webnn_onnx._importer.operators.linear import matmul
 
 
-def _aligned(b: Emitter, parameter: Tensor, x: Operand, axis: int, block: int = 0) -> Operand:
+def _aligned(b: Emitter, parameter: Term, x: Operand, axis: int, block: int = 0) -> Operand:
     """A scale or zero point with the rank of `x`, and sizes that divide those of `x`."""
     rank, count = len(x.shape), t.size_of(parameter)
     if count == 1:
@@ -37,7 +37,7 @@ def _aligned(b: Emitter, parameter: Tensor, x: Operand, axis: int, block: int = 
 
 
 def _parameters(
-    b: Emitter, x: Operand, scale: Tensor, zero: Tensor, axis: int, block: int = 0
+    b: Emitter, x: Operand, scale: Term, zero: Term, axis: int, block: int = 0
 ) -> tuple[Operand, Operand]:
     if t.size_of(zero) == 1 and t.size_of(scale) > 1:
         zero = _filled(b, zero, scale)
@@ -46,7 +46,7 @@ def _parameters(
     return _aligned(b, scale, x, axis, block), _aligned(b, zero, x, axis, block)
 
 
-def _filled(b: Emitter, scalar: Tensor, like: Tensor) -> Tensor:
+def _filled(b: Emitter, scalar: Term, like: Term) -> Term:
     scalar = t.reshape(b, scalar, [])
     if isinstance(scalar, np.ndarray):  # backends want to read their zero points
         return np.broadcast_to(scalar, like.shape)
@@ -54,14 +54,14 @@ def _filled(b: Emitter, scalar: Tensor, like: Tensor) -> Tensor:
 
 
 def _dequantize(
-    b: Emitter, x: Operand, scale: Tensor, zero: Tensor | None, axis: int, block: int = 0
+    b: Emitter, x: Operand, scale: Term, zero: Term | None, axis: int, block: int = 0
 ) -> Operand:
     zero = np.zeros((), b.dtype(x)) if zero is None else zero
     return b.dequantize_linear(x, *_parameters(b, x, scale, zero, axis, block))
 
 
 def _quantize(
-    b: Emitter, x: Operand, scale: Tensor, zero: Tensor, axis: int, block: int = 0
+    b: Emitter, x: Operand, scale: Term, zero: Term, axis: int, block: int = 0
 ) -> Operand:
     scales, zeros = _parameters(b, x, scale, zero, axis, block)
     common = x.data_type if x.data_type == scales.data_type else "float32"
@@ -126,7 +126,7 @@ def _(n: Call) -> Operand:
     return _rounded(n.b, convolve(n, _centred(n, 0, 2, 1), _centred(n, 1, 3, 0), None))
 
 
-def _scale(n: Call, index: int) -> Tensor:
+def _scale(n: Call, index: int) -> Term:
     return t.convert(n.b, n.tensor(index), np.dtype(np.float32))
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from webnn import NotSupportedError, Operand, ValidationError
-from webnn_onnx._importer import tensors as t
+from webnn.importing import Emitter
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
-from webnn_onnx._importer.emitter import Emitter
 
 Activation = Callable[[Operand], Operand]
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from webnn import NotSupportedError, Operand, ValidationError
+from webnn import NotSupportedError, Operand
 from webnn.backend import FLOATS, value_range
-from webnn_onnx._importer import tensors as t
+from webnn.importing import Term, computing_type, formulas
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
-from webnn_onnx._importer.emitter import Emitter, Tensor, computing_type
 
 # The builder's method, and the result for no elements.
 _REDUCTIONS = {
@@ -27,7 +27,7 @@ _FLOAT_ONLY = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 
 
 @converts(*_REDUCTIONS)
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     b, tensor, keep = n.b, n.tensor(0), bool(n["keepdims"])
     method, neutral = _REDUCTIONS[n.op_type]
     axes = t.axes_of(n.numbers(1, "axes"), len(tensor.shape))
@@ -61,35 +61,11 @@ def _(n: Call) -> Operand:
     return x.shape[axis] - 1 - index if last else index
 
 
-def positions_along(b: Emitter, x: Operand, axis: int) -> Operand:
-    size = x.shape[axis]
-    return b.constant(b.positions(size).reshape(t.along(axis, size, len(x.shape))), "int32")
-
-
 @converts("TopK")
-def _(n: Call) -> tuple[Tensor, Tensor]:
-    """WebNN cannot sort, so the elements are drawn one at a time."""
+def _(n: Call) -> tuple[Term, Term]:
     b, x = n.b, n.operand(0)
     axis, count = t.axis_of(n["axis"], len(x.shape)), n.number(1) if n.has(1) else n["k"]
-    if not 0 <= count <= x.shape[axis]:
-        raise ValidationError(f"k is {count}; expected 0 to {x.shape[axis]}")
-    if not count:
-        shape = t.replaced(x.shape, axis, 0)
-        return np.empty(shape, b.dtype(x)), np.empty(shape, np.int64)
-    b.budget.spend_nodes(6 * count, f"drawing {count} elements")
-    lowest, highest = value_range(x.data_type)
-    reduce, worst = (b.reduce_max, lowest) if n.get("largest", 1) else (b.reduce_min, highest)
-    size = x.shape[axis]
-    positions = positions_along(b, x, axis)
-    remaining, values, drawn = positions, x, []  # a drawn element's position becomes `size`
-    for _ in range(count):
-        best = b.equal(values, reduce(values, axes=[axis], keep_dimensions=True))
-        index = b.reduce_min(b.where(best, remaining, size), axes=[axis], keep_dimensions=True)
-        taken = b.equal(positions, index)
-        remaining, values = b.where(taken, size, remaining), b.where(taken, worst, values)
-        drawn.append(index)
-    indices = t.concat(b, drawn, axis)
-    return b.gather_elements(x, indices, axis=axis), b.cast(indices, "int64")
+    return formulas.top_k(b, x, count, axis, largest=bool(n.get("largest", 1)))
 
 
 @converts("CumSum")
@@ -130,7 +106,7 @@ def _(n: Call) -> Operand:
         best = b.arg_max(b.abs(t.narrow(b, rest, 2, 0, 1)), 1, keep_dimensions=True)
         pivot_row = b.gather_elements(rest, t.expand(b, best, [count, 1, width]), axis=1)
         swapped = b.where(
-            b.equal(positions_along(b, rest, 1), best), t.narrow(b, rest, 1, 0, 1), rest
+            b.equal(t.positions_along(b, rest, 1), best), t.narrow(b, rest, 1, 0, 1), rest
         )
         below, pivot = t.narrow(b, swapped, 1, 1, width - 1), t.narrow(b, pivot_row, 2, 0, 1)
         product = product * b.where(b.equal(best, 0), pivot, -pivot)

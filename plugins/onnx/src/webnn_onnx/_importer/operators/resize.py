@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from webnn import Operand, ValidationError
 from webnn.backend import FLOATS, Array, value_range
-from webnn_onnx._importer import tensors as t
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
 
 _ROUNDINGS: dict[str, Callable[[Array], Any]] = {

@@ -4,13 +4,12 @@ import numpy as np
 
 from webnn import ValidationError
 from webnn.backend import Array
-from webnn_onnx._importer import tensors as t
+from webnn.importing import Term
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, Value, converts
-from webnn_onnx._importer.emitter import Tensor
-from webnn_onnx._importer.operators.movement import split
 
 
-def _sequence(n: Call) -> list[Tensor]:
+def _sequence(n: Call) -> list[Term]:
     sequence = n.inputs[0]
     if not isinstance(sequence, list):
         raise ValidationError("its first input is not a sequence")
@@ -55,14 +54,14 @@ def _(n: Call) -> Value:
         part = n.number(1) if n.has(1) else 1
         b.budget.spend_nodes(total // part, f"splitting {total} elements")
         sizes = [min(part, total - start) for start in range(0, total, part)]
-    parts = split(b, x, sizes, axis)
+    parts = t.split(b, x, sizes, axis)
     if not n.has(1) and not n["keepdims"]:
         parts = [t.reshape(b, part, t.replaced(part.shape, axis)) for part in parts]
     return [b.like(part, x) for part in parts]
 
 
 @converts("ConcatFromSequence", folds=False)
-def _(n: Call) -> Tensor:
+def _(n: Call) -> Term:
     parts = _sequence(n)
     axis = t.axis_of(n["axis"], len(parts[0].shape) + n["new_axis"])
     return n.b.like((t.stack if n["new_axis"] else t.concat)(n.b, parts, axis), parts[0])

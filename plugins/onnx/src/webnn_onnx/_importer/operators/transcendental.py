@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from webnn import Operand
-from webnn_onnx._importer import tensors as t
+from webnn.importing import Emitter
+from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
-from webnn_onnx._importer.emitter import Emitter
 
 _LARGE = 1e4  # beyond it, 1 is lost beside a square in float32
 

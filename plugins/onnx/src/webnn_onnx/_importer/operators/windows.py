@@ -8,8 +8,8 @@ import numpy as np
 
 from webnn import ValidationError
 from webnn.backend import Array, WindowAxis
+from webnn.importing import Emitter
 from webnn_onnx._importer.call import Call
-from webnn_onnx._importer.emitter import Emitter
 
 
 def still_axis(size: int) -> WindowAxis:

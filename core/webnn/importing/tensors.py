@@ -1,21 +1,24 @@
-"""Steps that many converters share. Known values stay known, and may be empty."""
+"""Steps that rearrange or convert terms. Known values stay known, and may be empty."""
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import TypeVar, cast
 
 import numpy as np
 
 from webnn import Operand, ValidationError
-from webnn.backend import ALL_TYPES, FLOATS, FOUR_BIT, Array, Shape, value_range
-from webnn_onnx._importer.emitter import FOLD_LIMIT, DType, Emitter, Tensor, computing_type
+from webnn.backend import ALL_TYPES, FLOATS, FOUR_BIT, Array, value_range
+from webnn.importing._emitter import FOLD_LIMIT, DType, Emitter, Term, computing_type
+from webnn.ops._definition import replaced as replaced
+from webnn.ops._idioms import along as along
 
-Same = TypeVar("Same", bound=Tensor)
+Same = TypeVar("Same", bound=Term)
 
 _LIFTABLE = ALL_TYPES + FOUR_BIT
 
 
-def size_of(x: Tensor) -> int:
+def size_of(x: Term) -> int:
     return math.prod(x.shape)
 
 
@@ -32,16 +35,7 @@ def axes_of(axes: Sequence[int], rank: int) -> list[int]:
     return resolved
 
 
-def replaced(shape: Sequence[int], axis: int, *sizes: int) -> Shape:
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
-def along(axis: int, size: int, rank: int) -> Shape:
-    """The shape of a vector that lies along `axis`."""
-    return replaced((1,) * rank, axis, size)
-
-
-def small_arrays(tensors: Sequence[Tensor], result: Sequence[int]) -> list[Array] | None:
+def small_arrays(tensors: Sequence[Term], result: Sequence[int]) -> list[Array] | None:
     """The tensors, if they are all known and a result of that shape is worth computing now."""
     arrays = [each for each in tensors if isinstance(each, np.ndarray)]
     return arrays if len(arrays) == len(tensors) and math.prod(result) <= FOLD_LIMIT else None
@@ -129,6 +123,15 @@ def narrow(b: Emitter, x: Same, axis: int, start: int, count: int, step: int = 1
     return select(b, x, ranges)
 
 
+def split(b: Emitter, x: Term, sizes: Sequence[int], axis: int) -> list[Term]:
+    if sum(sizes) != x.shape[axis]:
+        raise ValidationError(f"parts of {sizes} do not add up to axis {axis} of {list(x.shape)}")
+    if isinstance(x, Operand) and all(sizes):
+        return list(b.split(x, sizes, axis=axis))
+    starts = accumulate(sizes, initial=0)
+    return [narrow(b, x, axis, start, size) for start, size in zip(starts, sizes)]
+
+
 def pick(b: Emitter, x: Same, axis: int, index: int) -> Same:
     """`x` at one index of an axis, without that axis."""
     return reshape(b, narrow(b, x, axis, index, 1), replaced(x.shape, axis))
@@ -136,6 +139,25 @@ def pick(b: Emitter, x: Same, axis: int, index: int) -> Same:
 
 def take(b: Emitter, x: Operand, positions: Array, axis: int) -> Operand:
     return b.gather(x, b.constant(positions.astype(np.int32)), axis=axis)
+
+
+def gather(b: Emitter, x: Term, indices: Term, axis: int) -> Term:
+    size, shape = x.shape[axis], replaced(x.shape, axis, *indices.shape)
+    if 0 in shape:
+        return np.empty(shape, b.dtype(x))
+    if isinstance(indices, np.ndarray):
+        if not -size <= indices.min() <= indices.max() < size:
+            raise ValidationError(f"an index is out of range for axis {axis} of {list(x.shape)}")
+        if indices.size == 1:
+            return reshape(b, narrow(b, x, axis, indices.item() % size, 1), shape)
+    if arrays := small_arrays([x, indices], shape):
+        return np.asarray(arrays[0].take(arrays[1], axis))
+    return b.gather(b.operand(x), b.operand(indices), axis=axis)
+
+
+def positions_along(b: Emitter, x: Operand, axis: int) -> Operand:
+    size = x.shape[axis]
+    return b.constant(b.positions(size).reshape(along(axis, size, len(x.shape))), "int32")
 
 
 def crop(b: Emitter, x: Same, before: Sequence[int], after: Sequence[int]) -> Same:
@@ -167,8 +189,8 @@ def as_type(b: Emitter, x: Operand, data_type: str) -> Operand:
     return x if x.data_type == data_type else b.cast(x, data_type)
 
 
-def convert(b: Emitter, x: Tensor, target: DType) -> Tensor:
-    """ONNX's Cast."""
+def convert(b: Emitter, x: Term, target: DType) -> Term:
+    """A cast that keeps bool apart from uint8."""
     if b.dtype(x) == target:
         return x
     data_type = computing_type(target)
@@ -182,7 +204,7 @@ def convert(b: Emitter, x: Tensor, target: DType) -> Tensor:
         b.booleans.add(y)
         return y
     if data_type in FOUR_BIT and y.data_type in FLOATS:
-        # Out of range is undefined in both standards; the onnx package gives 0.
+        # Out of range is undefined; 0 is what the onnx package gives.
         lowest, highest = value_range(data_type)
         y = b.where(b.logical_and(b.greater(y, lowest - 1), b.lesser(y, highest + 1)), y, 0)
     return b.cast(y, data_type) if y in b.booleans else as_type(b, y, data_type)

@@ -1,6 +1,12 @@
-"""Everything that stops an import, gathered into one error. No file format is named here."""
+"""Everything that stops an import, gathered into one error."""
 
-from webnn import Error, NotSupportedError, ValidationError
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from webnn._errors import Error, NotSupportedError, ValidationError, describe
+
+# What a converter raises when a node's ranks, attributes or counts make no sense.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 _PLACES_SHOWN = 3
 _CAUSES_SHOWN = 200
@@ -17,6 +23,17 @@ class Blockers:
         places = self._places.setdefault((subject, str(cause)), {})
         if place:
             places[place] = None
+
+    @contextmanager
+    def catching(self, subject: str, place: str = "") -> Iterator[None]:
+        """Note what the block raises, and go on after it."""
+        try:
+            yield
+        except Error as error:
+            self.add(subject, error, place)
+        except _MALFORMED as error:
+            cause = f"its inputs or attributes are malformed ({describe(error)})"
+            self.add(subject, ValidationError(cause), place)
 
     def error(self) -> Error:
         """A `ValidationError` if the file or the arguments are at fault for all of them."""

@@ -8,10 +8,10 @@ import numpy as np
 
 from webnn import Descriptor, GraphBuilder, NotSupportedError, Operand, ops
 from webnn.backend import ALL_TYPES, FOUR_BIT, Array
-from webnn_onnx._importer.budget import Budget
+from webnn.importing._budget import Budget
 
 # An array is a value that is known during import. Only an array can be empty.
-Tensor: TypeAlias = Operand | Array
+Term: TypeAlias = Operand | Array
 DType: TypeAlias = np.dtype[Any]
 
 # Known values up to this many elements are computed during import; the core sees to the rest.
@@ -38,30 +38,33 @@ class Origin(NamedTuple):
 
 
 class Emitter(GraphBuilder):
+    """Every node gets the current `label`, and every constant is paid for from `budget`."""
+
     def __init__(self, budget: Budget) -> None:
         super().__init__()
         self.budget = budget
         self.label = ""
         self.booleans: set[Operand] = set()  # the uint8 operands that stand for bool
-        self.leaves: set[Operand] = set()  # inputs and constants
-        self.largest = 0  # the element count of the largest result so far
+        self._leaves: set[Operand] = set()  # inputs and constants
+        self._largest = 0  # the element count of the largest result so far
         self._origins: dict[Operand, Origin] = {}
         self._lifted: dict[int, tuple[Array, Operand]] = {}  # the array keeps its id taken
 
     def declare(self, name: str, shape: Sequence[int], dtype: DType) -> Operand:
+        """An input of the model."""
         _require_elements(shape)
         operand = self.input(name, shape, webnn_type(dtype))
-        self.leaves.add(operand)
+        self._leaves.add(operand)
         if dtype == np.bool_:
             self.booleans.add(operand)
         return operand
 
     def constant(self, value: Any, data_type: Any = None) -> Operand:
         operand = super().constant(value, data_type)
-        self.leaves.add(operand)
+        self._leaves.add(operand)
         return operand
 
-    def operand(self, tensor: Tensor) -> Operand:
+    def operand(self, tensor: Term) -> Operand:
         """`tensor` itself, or the one constant that holds it."""
         if isinstance(tensor, Operand):
             return tensor
@@ -77,7 +80,16 @@ class Emitter(GraphBuilder):
             self._lifted[id(tensor)] = tensor, operand
         return self._lifted[id(tensor)][1]
 
-    def dtype(self, tensor: Tensor) -> DType:
+    def output(self, tensor: Term) -> Operand:
+        """`tensor` as a model can give it out, which an input or a constant is not."""
+        operand = self.operand(tensor)
+        if operand not in self._leaves:
+            return operand
+        self.label = ""
+        four_bit = operand.data_type in FOUR_BIT
+        return self.cast(operand, operand.data_type) if four_bit else self.identity(operand)
+
+    def dtype(self, tensor: Term) -> DType:
         if not isinstance(tensor, Operand):
             return tensor.dtype
         if tensor in self.booleans:
@@ -89,7 +101,7 @@ class Emitter(GraphBuilder):
         origin = self._origins.get(operand)
         return origin if origin and origin.operator == operator else None
 
-    def like(self, result: Tensor, source: Tensor) -> Tensor:
+    def like(self, result: Term, source: Term) -> Term:
         """`result`, marked as bool if `source` is."""
         if isinstance(result, Operand) and self.dtype(source) == np.bool_:
             self.booleans.add(result)
@@ -114,7 +126,7 @@ def _labelling(method: Callable[..., Any]) -> Callable[..., Any]:
     def emit(self: Emitter, *arguments: Any, **options: Any) -> Any:
         result = method(self, *arguments, **options, label=self.label)
         for output in result if isinstance(result, list) else [result]:
-            self.largest = max(self.largest, math.prod(output.shape))
+            self._largest = max(self._largest, math.prod(output.shape))
             self._origins[output] = Origin(method.__name__, arguments, options)
         return result
 

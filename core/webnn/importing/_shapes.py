@@ -1,11 +1,11 @@
-"""Binds the `shapes` argument of `load` to a file's inputs. No file format is named here."""
+"""Binds the `shapes` argument of `load` to a file's inputs."""
 
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from webnn import ValidationError
 from webnn.backend import Shape
-from webnn_onnx._importer.blockers import Blockers
+from webnn.importing._blockers import Blockers
 
 # Each dimension is a size or a name, "" if it has none. None stands for an unknown rank.
 Declared: TypeAlias = tuple[int | str, ...] | None

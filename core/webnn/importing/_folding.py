@@ -1,0 +1,52 @@
+"""Evaluates an operator whose inputs are known, by running what its converter emits."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from webnn import Operand
+from webnn._reference import evaluate, working_memory
+from webnn.importing._emitter import FOLD_LIMIT, Emitter
+
+_WORKING_BYTES = 1 << 20  # a window's padding is no result, and may be far larger than one
+
+
+def fold(
+    b: Emitter, inputs: Iterable[object], convert: Callable[[Emitter], Any], *, now: bool = True
+) -> list[Any]:
+    """The results of `convert(b)`, as arrays if all that it reads and computes is known and small.
+
+    `convert` gives one result or a tuple of them, and may be called twice. With `now=False` its
+    operands stay operands, as quantized weights should.
+    """
+    if now and all(
+        x is None or (isinstance(x, np.ndarray) and x.size <= FOLD_LIMIT) for x in inputs
+    ):
+        scratch = Emitter(b.budget)
+        results = _listed(convert(scratch))
+        if all(working_memory(node) <= _WORKING_BYTES for node in scratch._nodes) and (
+            scratch._largest <= FOLD_LIMIT
+        ):
+            return _evaluated(scratch, results)
+    return _listed(convert(b))
+
+
+def _listed(results: Any) -> list[Any]:
+    return [
+        np.asarray(result) if isinstance(result, np.generic) else result
+        for result in (results if isinstance(results, tuple) else (results,))
+    ]
+
+
+def _evaluated(scratch: Emitter, results: list[Any]) -> list[Any]:
+    arrays = {leaf._value: leaf._value.constant for leaf in scratch._leaves}
+    for node in scratch._nodes:
+        operands = [arrays.get(v, v.constant) if v else None for v in node.operands]
+        arrays.update(zip(node.outputs, evaluate(node, operands)))
+    for index, result in enumerate(results):
+        if isinstance(result, Operand):
+            array = np.asarray(arrays[result._value])
+            scratch.budget.spend_bytes(array.nbytes, "a folded constant")
+            results[index] = array.astype(scratch.dtype(result), copy=False)
+    return results
