@@ -1,13 +1,17 @@
-"""Made-up inputs for a model, and the time and memory that it takes."""
+"""Trying a model: made-up inputs, the right answer, and the time and memory that it takes."""
 
 import ctypes
 import sys
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 
+from webnn._context import Context, create_context
+from webnn._errors import FallbackWarning
+from webnn._graph import Graph
 from webnn._model import Model
 from webnn._types import FLOATS, Array
 
@@ -23,6 +27,19 @@ def sample_inputs(model: Model) -> dict[str, Array]:
         ).astype(each.dtype)
         for name, each in model.inputs.items()
     }
+
+
+def on_reference(model: Model, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """The right outputs, in which no rewriting pass has had a hand."""
+    with create_context(backend="reference", threads=1, cache=False) as oracle:
+        return oracle.compute(oracle.compile(model, simplify=False), inputs)
+
+
+def compile_quietly(context: Context, model: Model, *, simplify: bool = True) -> Graph:
+    """For callers that report the placement themselves."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FallbackWarning)
+        return context.compile(model, simplify=simplify)
 
 
 def latencies(call: Callable[[], object], seconds: float, least: int = 3) -> list[float]:

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 import webnn
+from webnn._accuracy import are_right, precision_of, relative_error
 from webnn._cli import model_files, options
 from webnn._cli.output import complain, print_json, print_table
-from webnn._measuring import latencies, peak_memory, sample_inputs
+from webnn._measuring import latencies, on_reference, peak_memory, sample_inputs
 from webnn._types import Array
-from webnn.testing import error_bound, relative_error
 
 _PROFILED_RUNS = 9
 
@@ -87,10 +87,8 @@ def _row(
             row, results = process.submit(_measure, arguments, device.id, inputs).result()
     except (webnn.Error, BrokenExecutor) as error:
         return {"device": device.id, "ok": False, "error": str(error)}
-    precision = "fast" if device.precision == "float16" else arguments.precision
-    errors = {name: relative_error(results[name], expected[name]) for name in expected}
-    right = all(errors[n] <= error_bound(expected[n].dtype.name, precision) for n in expected)
-    worst = max(errors.values())
+    right = are_right(results, expected, precision_of(device, arguments.precision))
+    worst = max(relative_error(results[name], expected[name]) for name in expected)
     checked = {"relative_error": worst if math.isfinite(worst) else None, "ok": right}
     return {"device": device.id} | row | checked
 
@@ -128,8 +126,7 @@ def _print_profile(device: str, kernels: list[dict[str, Any]]) -> None:
 def run(arguments: argparse.Namespace) -> int:
     devices, model = _devices(arguments), model_files.load_model(arguments)
     inputs = sample_inputs(model) | model_files.read_inputs(arguments, model)
-    with webnn.create_context(backend="reference") as reference:
-        expected = reference.compute(reference.compile(model), inputs)
+    expected = on_reference(model, inputs)
     rows = [_row(arguments, device, inputs, expected) for device in devices]
     if arguments.json:
         print_json({"model": str(arguments.model), "results": rows})

@@ -1,9 +1,11 @@
 """The test kit: cases, and a runner that holds any backend to them. See docs/testing.md."""
 
-from webnn.testing._accuracy import error_bound, relative_error
+from webnn._accuracy import error_bound, relative_error
 from webnn.testing._case import Case, Tolerance
+from webnn.testing._contract import check_backend
 from webnn.testing._generated import generated_cases
-from webnn.testing._runner import Report, Result, run_case, run_cases
+from webnn.testing._report import Report, Result
+from webnn.testing._runner import run_case, run_cases
 from webnn.testing._wpt import load_cases
 
 __all__ = [
@@ -11,6 +13,7 @@ __all__ = [
     "Report",
     "Result",
     "Tolerance",
+    "check_backend",
     "error_bound",
     "generated_cases",
     "load_cases",

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from webnn._accuracy import absolute_error, error_bound, relative_error, ulp_error
 from webnn._errors import ValidationError
 from webnn._model import Model
 from webnn._types import Array
-from webnn.testing._accuracy import absolute_error, error_bound, relative_error, ulp_error
 
 _METRICS = {"ULP": ulp_error, "ATOL": absolute_error, "relative": relative_error}
 

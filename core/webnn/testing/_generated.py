@@ -10,7 +10,7 @@ import numpy as np
 from webnn import ops
 from webnn._builder import GraphBuilder
 from webnn._builder.operand import Operand
-from webnn._context import create_context
+from webnn._measuring import on_reference
 from webnn._model import Model
 from webnn._samples import call, sample_arguments, sample_model, type_choices, usual_rank
 from webnn._types import FLOATS, MAX_RANK, Array, Descriptor, value_range
@@ -122,8 +122,18 @@ def _make(
         return b.input(role, d.shape, d.data_type)
 
     model = b.model(call(b, operator, arguments, operand))
-    oracle = create_context(backend="reference", threads=1, cache=False)
-    return model, inputs, oracle.compute(oracle.compile(model, simplify=False), inputs)
+    return model, inputs, on_reference(model, inputs)
+
+
+def case_of(
+    name: str,
+    operator: ops.Operator,
+    arguments: dict[str, Any],
+    special: bool = False,
+    weights: bool = False,
+) -> Case:
+    tolerance = Tolerance("ULP", 0) if operator in _COPIES - {ops.cast} else Tolerance()
+    return Case(name, partial(_make, name, operator, arguments, special, weights), tolerance)
 
 
 def _calls(operator: ops.Operator) -> Iterator[tuple[str, dict[str, Any], bool]]:
@@ -144,11 +154,9 @@ def generated_cases() -> list[Case]:
     """Cases for every operator, over data types, ranks, options and special values."""
     cases = []
     for operator in ops.OPERATORS.values():
-        tolerance = Tolerance("ULP", 0) if operator in _COPIES - {ops.cast} else Tolerance()
         for description, arguments, special in _calls(operator):
             # Engines take other paths when all but the first operand are constants.
             for weights in (False, True)[: 1 + (len(operator.operands) > 1)]:
                 name = f"{operator}: {description}{', constant operands' * weights}"
-                make = partial(_make, name, operator, arguments, special, weights)
-                cases.append(Case(name, make, tolerance))
+                cases.append(case_of(name, operator, arguments, special, weights))
     return cases

@@ -1,158 +1,135 @@
 """Running cases on a backend, and telling its own passes from a fallback's."""
 
-import warnings
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from webnn import _arguments as parse
+from webnn._accuracy import precision_of
 from webnn._context import Context, create_context
-from webnn._errors import Error, FallbackWarning
+from webnn._errors import Error
+from webnn._measuring import compile_quietly
+from webnn._merging import merged, numbered
 from webnn._model import Model
 from webnn._placement import Placement
-from webnn._types import MAX_ELEMENTS, MAX_OPERATIONS
+from webnn._types import MAX_ELEMENTS
 from webnn.backend import Array, Backend
-from webnn.testing._batch import merged
 from webnn.testing._case import Case
-
-OUTCOMES = ("native", "decomposed", "fallback", "failed")
-
-
-@dataclass(frozen=True)
-class Result:
-    """`outcome` is "native", "decomposed", "fallback" or "failed", and `detail` says why."""
-
-    name: str
-    outcome: str
-    detail: str = ""
+from webnn.testing._report import OUTCOMES, Excuses, Report, Result
+from webnn.testing._script import script
 
 
-@dataclass(frozen=True)
-class Report:
-    device: str
-    results: tuple[Result, ...]
-
-    @property
-    def counts(self) -> dict[str, int]:
-        """The number of cases with each outcome."""
-        found = Counter(result.outcome for result in self.results)
-        return {outcome: found[outcome] for outcome in OUTCOMES}
-
-    @property
-    def failures(self) -> list[Result]:
-        return [result for result in self.results if result.outcome == "failed"]
-
-    @property
-    def share_without_fallback(self) -> float:
-        """The part of the cases, from 0 to 1, that would pass with `fallback=False`."""
-        return (self.counts["native"] + self.counts["decomposed"]) / max(len(self.results), 1)
-
-    def __str__(self) -> str:
-        counts = ", ".join(f"{count} {outcome}" for outcome, count in self.counts.items())
-        lines = [f"FAILED {result.name}: {result.detail}" for result in self.failures]
-        share = f"{self.share_without_fallback:.1%} without fallback"
-        return "\n".join([*lines, f"{self.device}: {len(self.results)} cases: {counts} ({share})"])
-
-
-def _spoiled(expected: Array) -> Array:
+def spoiled(expected: Mapping[str, Array]) -> dict[str, Array]:
     """Every bit wrong. Fresh memory often still holds the oracle's answer."""
-    wrong: Array = ~np.ravel(expected).view(np.uint8)
-    return wrong.view(expected.dtype).reshape(expected.shape)
+    return {
+        name: (~np.ravel(x).view(np.uint8)).view(x.dtype).reshape(x.shape)
+        for name, x in expected.items()
+    }
 
 
 @dataclass(frozen=True)
-class _Trial:
-    """A case with its data made."""
+class Trial:
+    """A case with its data made, for one context."""
 
+    context: Context
     case: Case
     model: Model
     inputs: Mapping[str, Array]
     expected: Mapping[str, Array]
 
     def result(self, outcome: str, detail: str) -> Result:
-        return Result(self.case.name, outcome, detail)
+        first, *others = self.model.nodes
+        data = first.operand("true_value") if first.operator.name == "where" else first.inputs[0]
+        assert data is not None
+        operator = "" if others else first.operator.name
+        result = Result(self.case.name, outcome, detail, operator, data.data_type)
+        return replace(result, script=self.script()) if outcome == "failed" else result
 
-    def judge(
-        self,
-        arrays: tuple[Mapping[str, Array], Mapping[str, Array]],
-        placement: Iterable[Placement],
-        precision: str,
-    ) -> Result:
-        given, actual = arrays
+    def script(self) -> str:
+        return script(self.context, self.case, self.model, self.inputs, self.expected)
+
+    def changed_input(self, given: Mapping[str, Array]) -> str | None:
         for name, array in self.inputs.items():
             if given[name].tobytes() != np.asarray(array).tobytes():
-                return self.result("failed", f"input {name!r} was changed")
+                return f"input {name!r} was changed"
+        return None
+
+    def wrong_output(self, actual: Mapping[str, Array]) -> str | None:
+        precision = precision_of(self.context.device, self.context._options.precision)
         for name, array in self.expected.items():
             if violation := self.case.tolerance.violation(actual[name], array, precision):
-                return self.result("failed", f"{name} {violation}")
+                untouched = actual[name].tobytes() == spoiled({name: array})[name].tobytes()
+                return f"{name} {violation}{', and was never written' * untouched}"
+        return None
+
+    def passed(self, placement: Iterable[Placement]) -> Result:
         worst = max(placement, key=lambda record: OUTCOMES.index(record.how))
         return self.result(worst.how, worst.reason)
 
 
-def _in_one_graph(context: Context, trials: Sequence[_Trial]) -> list[Result]:
+def _in_one_graph(trials: Sequence[Trial]) -> list[Result]:
     """The passes are off, so that the device does all of the work."""
-    alone = len(trials) == 1
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FallbackWarning)
-        model = trials[0].model if alone else merged([trial.model for trial in trials])
-        graph = context.compile(model, simplify=False)
+    context, alone = trials[0].context, len(trials) == 1
+    model = trials[0].model if alone else merged([trial.model for trial in trials])
     given = [{name: np.array(x) for name, x in trial.inputs.items()} for trial in trials]
-    out = [{name: _spoiled(x) for name, x in trial.expected.items()} for trial in trials]
-
-    def joined(parts: list[dict[str, Array]]) -> dict[str, Array]:
-        numbered = {f"{n}:{name}": x for n, part in enumerate(parts) for name, x in part.items()}
-        return parts[0] if alone else numbered
-
-    with graph:
-        context.compute(graph, joined(given), out=joined(out))
-    precision = "fast" if context.device.precision == "float16" else context._options.precision
+    actual = [spoiled(trial.expected) for trial in trials]
+    with compile_quietly(context, model, simplify=False) as graph:
+        inputs, out = (parts[0] if alone else numbered(parts) for parts in (given, actual))
+        context.compute(graph, inputs, out=out)
     return [
-        trial.judge(arrays, (r for r in graph.placement if alone or r.label == str(n)), precision)
-        for n, (trial, arrays) in enumerate(zip(trials, zip(given, out)))
+        trial.result("failed", fault)
+        if (fault := trial.changed_input(given[n]) or trial.wrong_output(actual[n]))
+        else trial.passed(record for record in graph.placement if alone or record.label == str(n))
+        for n, trial in enumerate(trials)
     ]
 
 
-def _run(context: Context, trials: Sequence[_Trial]) -> list[Result]:
+def _failed_in_company(trials: Sequence[Trial], index: int, detail: str) -> Result:
+    trial, detail = trials[index], f"{detail}, only in one graph with {len(trials) - 1} other cases"
+    whole = replace(
+        trial,
+        model=merged([each.model for each in trials]),
+        inputs=numbered([each.inputs for each in trials]),
+        expected=numbered([each.expected if each is trial else {} for each in trials]),
+    )
+    return replace(trial.result("failed", detail), script=whole.script())
+
+
+def _run(trials: Sequence[Trial]) -> list[Result]:
     """A shared graph vouches for passes only. Whatever else happens in it is tried again alone."""
-    company = f"only in one graph with {len(trials) - 1} other cases"
     try:
-        together = _in_one_graph(context, trials)
+        results = _in_one_graph(trials)
     except Error as error:
         if len(trials) == 1:
             return [trials[0].result("failed", str(error))]
         half = len(trials) // 2
-        results = _run(context, trials[:half]) + _run(context, trials[half:])
+        results = _run(trials[:half]) + _run(trials[half:])
         if all(result.outcome != "failed" for result in results):
-            results[0] = trials[0].result("failed", f"{error}, {company}")
+            results[0] = _failed_in_company(trials, 0, str(error))
         return results
-    for index, (trial, result) in enumerate(zip(trials, together)):
+    for index, result in enumerate(results if len(trials) > 1 else ()):
         # A compiler that refuses one node sends its whole partition to the fallback.
-        if len(trials) > 1 and result.outcome in ("fallback", "failed"):
-            (together[index],) = _run(context, [trial])
-            if result.outcome == "failed" != together[index].outcome:
-                together[index] = trial.result("failed", f"{result.detail}, {company}")
-    return together
+        if result.outcome in ("fallback", "failed"):
+            (results[index],) = _run([trials[index]])
+            if result.outcome == "failed" != results[index].outcome:
+                results[index] = _failed_in_company(trials, index, result.detail)
+    return results
 
 
 def _run_batch(context: Context, cases: Sequence[Case]) -> list[Result]:
-    made: list[_Trial | Result] = []
+    made: list[Trial | Result] = []
     for case in cases:
         try:
-            made.append(_Trial(case, *case.make()))
+            made.append(Trial(context, case, *case.make()))
         except Error as error:
             made.append(Result(case.name, "failed", str(error)))
-    trials = [each for each in made if isinstance(each, _Trial)]
-    results = iter(_run(context, trials) if trials else ())
+    trials = [each for each in made if isinstance(each, Trial)]
+    results = iter(_run(trials) if trials else ())
     return [each if isinstance(each, Result) else next(results) for each in made]
-
-
-def run_case(context: Context, case: Case) -> Result:
-    """Run one case with the passes off, so that the device does all of its work."""
-    return _run_batch(context, [case])[0]
 
 
 def _sampled(cases: Sequence[Case], count: int) -> list[Case]:
@@ -166,24 +143,37 @@ def _sampled(cases: Sequence[Case], count: int) -> list[Case]:
     return [cases[index] for index in sorted(sorted(turn, key=turn.__getitem__)[:count])]
 
 
+def results_of(
+    context: Context, cases: Iterable[Case], sample: int | None, batch: int
+) -> tuple[Result, ...]:
+    chosen, batch = list(cases), parse.integer("batch", batch, 1, MAX_ELEMENTS)
+    if sample is not None:
+        chosen = _sampled(chosen, parse.integer("sample", sample, 1, MAX_ELEMENTS))
+    batches = (chosen[start : start + batch] for start in range(0, len(chosen), batch))
+    return tuple(result for each in batches for result in _run_batch(context, each))
+
+
+def run_case(context: Context, case: Case) -> Result:
+    """Run one case with the passes off, so that the device does all of its work."""
+    return _run_batch(context, [case])[0]
+
+
 def run_cases(
     backend: str | Backend | None,
     cases: Iterable[Case],
     *,
     sample: int | None = None,
     batch: int = 1,
+    expected_failures: Mapping[str, str] | None = None,
     **options: Any,
 ) -> Report:
     """Run cases on a backend. `options` are those of `create_context`.
 
     `sample` runs only so many, always the same. `batch` puts so many in one graph, for a device
-    that is slow to compile.
+    that is slow to compile. `expected_failures` maps names, with `*` for any text, to reasons.
     """
-    chosen, batch = list(cases), parse.integer("batch", batch, 1, MAX_OPERATIONS)
-    if sample is not None:
-        chosen = _sampled(chosen, parse.integer("sample", sample, 1, MAX_ELEMENTS))
+    excuses = Excuses(expected_failures)
     options.setdefault("cache", False)
     with create_context(backend=backend, **options) as context:
-        batches = (chosen[start : start + batch] for start in range(0, len(chosen), batch))
-        results = (result for each in batches for result in _run_batch(context, each))
-        return Report(context.device.id, tuple(results))
+        report = Report(context.device.id, results_of(context, cases, sample, batch))
+    return excuses.applied(report, sampled=sample is not None)
