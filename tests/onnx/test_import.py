@@ -82,7 +82,7 @@ def test_an_unsupported_node_that_no_output_needs_is_harmless(load):
 
 
 def test_a_shape_computed_at_run_time_is_named(load):
-    with pytest.raises(webnn.NotSupportedError, match="Reshape.*'target' must be a constant"):
+    with pytest.raises(webnn.NotSupportedError, match=r"Reshape.*'target' must be a constant"):
         load("g (float[6] x, int64[2] target) => (float[2, 3] y) { y = Reshape(x, target) }")
 
 

@@ -47,7 +47,7 @@ def test_foreign_files(tmp_path, contents, message):
 
 
 def test_a_missing_file_and_a_folder(tmp_path):
-    with pytest.raises(webnn.OperationError, match="cannot load .*model.onnx"):
+    with pytest.raises(webnn.OperationError, match=r"cannot load .*model\.onnx"):
         webnn.load(tmp_path / "model.onnx")
     (tmp_path / "model.onnx").mkdir()
     with pytest.raises(webnn.ValidationError, match="not a regular file"):

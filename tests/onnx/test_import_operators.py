@@ -36,7 +36,8 @@ def einsum(equation, first, *others):
 def recurrent(op_type, attributes, inputs="x, w, r, b", **options):
     rows = {"RNN": 3, "GRU": 9, "LSTM": 12}[op_type]
     weights = {"w": normal(2, rows, 4), "r": normal(2, rows, 3), "b": normal(2, 2 * rows)}
-    body = f"""s, h = {op_type}<{attributes}, hidden_size = 3, direction = "bidirectional">({inputs})
+    body = f"""s, h = {op_type}<{attributes}, hidden_size = 3, direction = "bidirectional">
+        ({inputs})
         y = Add(s, h)"""
     return case(body, 5, 2, 4, **weights, **options)
 

@@ -2,12 +2,21 @@
 
 from webnn.importing._blockers import Blockers
 from webnn.importing._budget import Budget
-from webnn.importing._emitter import FOLD_LIMIT, DType, Emitter, Term, computing_type, webnn_type
+from webnn.importing._emitter import (
+    FOLD_LIMIT,
+    DType,
+    Emitter,
+    Term,
+    computing_type,
+    known,
+    known_numbers,
+    webnn_type,
+)
 from webnn.importing._files import read_file
 from webnn.importing._folding import fold
 from webnn.importing._shapes import Bindings, Declared, bind_shapes
 
 __all__ = [
     "FOLD_LIMIT", "Bindings", "Blockers", "Budget", "DType", "Declared", "Emitter", "Term",
-    "bind_shapes", "computing_type", "fold", "read_file", "webnn_type",
+    "bind_shapes", "computing_type", "fold", "known", "known_numbers", "read_file", "webnn_type",
 ]  # fmt: skip

@@ -3,6 +3,8 @@
 from webnn import NotSupportedError
 
 _SPARE_NODES = 100_000
+_MAX_DEPTH = 48
+_MAX_ITERATIONS = 8192  # as many tensors as one concat joins
 _SPARE_BYTES = 256 << 20
 _BYTES_PER_FILE_BYTE = 8  # a number that takes one byte in the file may take eight in memory
 
@@ -15,6 +17,18 @@ class Budget:
 
     def admit_file(self, nbytes: int) -> None:
         self._bytes += _BYTES_PER_FILE_BYTE * nbytes
+
+    @staticmethod
+    def require_depth(depth: int) -> None:
+        if depth > _MAX_DEPTH:
+            raise NotSupportedError(
+                f"functions and subgraphs are recursive, or nested more than {_MAX_DEPTH} deep"
+            )
+
+    @staticmethod
+    def require_iterations(count: int) -> None:
+        if count > _MAX_ITERATIONS:
+            raise NotSupportedError(f"it runs more than {_MAX_ITERATIONS} times")
 
     def require_nodes(self, count: int, what: str) -> None:
         if count > self._nodes:

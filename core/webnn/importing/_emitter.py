@@ -31,6 +31,23 @@ def computing_type(dtype: DType) -> str:
     return "float32" if dtype == np.float64 else webnn_type(dtype)
 
 
+def known(term: Term, name: str) -> Array:
+    """An operator's input that decides a shape, so that a static graph needs its value."""
+    if isinstance(term, Operand):
+        raise NotSupportedError(
+            f"its input {name!r} must be a constant, since WebNN graphs are static, "
+            "but it is computed when the model runs"
+        )
+    return term
+
+
+def known_numbers(term: Term, name: str) -> list[Any]:
+    """Such an input as a flat list of Python's numbers."""
+    if (array := known(term, name)).size > 2 * FOLD_LIMIT:
+        raise NotSupportedError(f"its input {name!r} has {array.size} elements; expected a few")
+    return list(array.reshape(-1).tolist())
+
+
 class Origin(NamedTuple):
     operator: str
     arguments: tuple[Any, ...]

@@ -3,14 +3,15 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from webnn import Operand, ValidationError
+from webnn import NotSupportedError, Operand, ValidationError
 from webnn.backend import FLOATS, Array, WindowAxis, value_range
 from webnn.importing import tensors as t
-from webnn.importing._emitter import Emitter, Term
+from webnn.importing._emitter import Emitter, Term, computing_type
 
 Planar = Callable[[Operand, Operand, Operand | None, WindowAxis, WindowAxis], Operand]
 
@@ -30,6 +31,12 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
     "floor": np.floor, "round_even": np.rint, "sqrt": np.sqrt, "reciprocal": np.reciprocal,
 }  # fmt: skip
 
+_OF_NOTHING = {
+    "reduce_log_sum": -math.inf, "reduce_log_sum_exp": -math.inf, "reduce_max": -math.inf,
+    "reduce_min": math.inf, "reduce_product": 1,
+}  # fmt: skip
+_FLOAT_ONLY = ("reduce_l2", "reduce_log_sum", "reduce_log_sum_exp")
+
 
 def apply(b: Emitter, method: str, *terms: Term) -> Term:
     """An element-wise builder method, computed now if its operands are known and small."""
@@ -40,6 +47,57 @@ def apply(b: Emitter, method: str, *terms: Term) -> Term:
         return np.asarray(_IN_NUMPY[method](*arrays))
     result: Operand = getattr(b, method)(*map(b.operand, terms))
     return result
+
+
+def reduce(b: Emitter, method: str, tensor: Term, axes: Sequence[int], *, keep: bool) -> Term:
+    """One of the builder's reductions, also for integers and for empty tensors."""
+    if 0 in tensor.shape:
+        dtype = b.dtype(tensor)
+        lowest, highest = value_range(computing_type(dtype))
+        sizes = enumerate(tensor.shape)
+        shape = [1 if axis in axes else size for axis, size in sizes if keep or axis not in axes]
+        return t.expand(
+            b, np.array(min(max(_OF_NOTHING.get(method, 0), lowest), highest), dtype), shape
+        )
+    x = b.operand(tensor)
+    if x.data_type not in FLOATS and method == "reduce_mean":
+        count = math.prod(x.shape[axis] for axis in axes)
+        return b.reduce_sum(x, axes=axes, keep_dimensions=keep) / count
+    wide = "float32" if x.data_type not in FLOATS and method in _FLOAT_ONLY else x.data_type
+    result = getattr(b, method)(t.as_type(b, x, wide), axes=axes, keep_dimensions=keep)
+    return t.as_type(b, result, x.data_type)
+
+
+def progression(b: Emitter, start: Array, limit: float, delta: float) -> Array:
+    """Python's range, in the type of `start`."""
+    if not delta:
+        raise ValidationError("its delta is 0")
+    first, exact = start.item(), isinstance(delta, int)
+    count = -((first - limit) // delta) if exact else math.ceil((limit - first) / delta)
+    values: Array = b.positions(max(count, 0)) * delta + first
+    return values.astype(start.dtype)
+
+
+def choose(b: Emitter, condition: Term, branch: Callable[[bool], list[Term]]) -> list[Term]:
+    """An if. Nothing has side effects, so on an unknown condition both branches can run."""
+    if isinstance(condition, np.ndarray):
+        return branch(bool(condition.item()))
+    scalar, results = t.reshape(b, condition, []), []
+    for first, second in zip(branch(True), branch(False), strict=True):
+        if first.shape != second.shape:
+            raise NotSupportedError(
+                "its condition must be a constant, since its branches give the shapes "
+                f"{list(first.shape)} and {list(second.shape)}"
+            )
+        results.append(b.like(b.where(scalar, b.operand(first), b.operand(second)), first))
+    return results
+
+
+def goes_on(condition: Term) -> bool:
+    """The condition of a loop that is being unrolled."""
+    if isinstance(condition, Operand):
+        raise NotSupportedError("when it ends depends on the data; WebNN graphs are static")
+    return bool(condition.item())
 
 
 def _truncated_remainder(b: Emitter, x: Operand, y: Operand) -> Operand:
@@ -117,7 +175,7 @@ def _fourier_basis(b: Emitter, rows: int, columns: int, length: int, sign: int) 
 
 
 def fourier_transform(
-    b: Emitter, x: Operand, length: int, onesided: bool, inverse: bool
+    b: Emitter, x: Operand, length: int, *, onesided: bool, inverse: bool
 ) -> Operand:
     """Along the axis before the last, which holds a real part and maybe an imaginary one."""
     *outer, size, parts = x.shape
@@ -164,3 +222,18 @@ def convolve_in_planes(
         terms.append(convolve_in_planes(b, images, plane, None if tap else bias, axes[1:], planar))
     total = functools.reduce(b.add, terms)
     return t.move_axis(b, b.reshape(total, [batch, depth.count, *total.shape[1:]]), 1, 2)
+
+
+def same_padded(axis: WindowAxis, *, upper: bool = True) -> WindowAxis:
+    """Padded so that each stride has a window. An odd amount is larger at the end if `upper`."""
+    total = max((-(-axis.size // axis.stride) - 1) * axis.stride + axis.span - axis.size, 0)
+    before = total // 2 if upper else total - total // 2
+    return replace(axis, before=before, after=total - before)
+
+
+def window_options(height: WindowAxis, width: WindowAxis) -> dict[str, Any]:
+    return {
+        "padding": [height.before, height.after, width.before, width.after],
+        "strides": [height.stride, width.stride],
+        "dilations": [height.dilation, width.dilation],
+    }

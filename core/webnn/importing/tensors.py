@@ -53,6 +53,13 @@ def reshape(b: Emitter, x: Same, shape: Sequence[int]) -> Same:
     return cast(Same, x.reshape(shape))
 
 
+def completed(shape: Sequence[int], count: int) -> list[int]:
+    """`shape` with its -1 replaced by the size that gives it `count` elements."""
+    rest = -math.prod(shape)
+    fits = list(shape).count(-1) == 1 and rest > 0 and count % rest == 0
+    return [count // rest if fits and size == -1 else size for size in shape]
+
+
 def transpose(b: Emitter, x: Same, order: Sequence[int]) -> Same:
     if list(order) == list(range(len(x.shape))):
         return x
@@ -75,6 +82,11 @@ def expand(b: Emitter, x: Same, shape: Sequence[int]) -> Same:
     if arrays := small_arrays([x], shape):
         return cast(Same, np.broadcast_to(arrays[0], shape))
     return cast(Same, b.like(b.expand(b.operand(x), shape), x))
+
+
+def tile(b: Emitter, x: Term, counts: Sequence[int]) -> Term:
+    shape = [size * count for size, count in zip(x.shape, counts, strict=True)]
+    return np.empty(shape, b.dtype(x)) if 0 in shape else b.tile(b.operand(x), counts)
 
 
 def concat(b: Emitter, parts: Sequence[Same], axis: int) -> Same:
@@ -160,6 +172,14 @@ def positions_along(b: Emitter, x: Operand, axis: int) -> Operand:
     return b.constant(b.positions(size).reshape(along(axis, size, len(x.shape))), "int32")
 
 
+def one_hot(b: Emitter, indices: Operand, depth: int, axis: int) -> Operand:
+    """A mask with a new axis, which is set where the position along that is the index."""
+    shape = indices.shape
+    classes = b.positions(depth).reshape(along(axis, depth, len(shape) + 1))
+    lifted = b.reshape(indices, (*shape[:axis], 1, *shape[axis:]))
+    return b.equal(lifted, b.constant(classes, indices.data_type))
+
+
 def crop(b: Emitter, x: Same, before: Sequence[int], after: Sequence[int]) -> Same:
     """Apply the negative amounts of a padding."""
     ranges = [range(max(-p, 0), n + min(q, 0)) for n, p, q in zip(x.shape, before, after)]
@@ -176,6 +196,17 @@ def pad(
     if max(*before, *after, 0, 0) == 0:
         return kept
     return b.pad(kept, [max(n, 0) for n in before], [max(n, 0) for n in after], value=value)
+
+
+def pad_with(b: Emitter, x: Term, before: Sequence[int], after: Sequence[int], value: Term) -> Term:
+    """Pad with a term of one element, which need not be known."""
+    value, shape = reshape(b, value, []), [sum(sizes) for sizes in zip(before, x.shape, after)]
+    if 0 in shape or 0 in x.shape:
+        return expand(b, value, shape)
+    if isinstance(value, np.ndarray):
+        return pad(b, b.operand(x), before, after, value.item() + 0)  # + 0 makes a bool a number
+    inside = pad(b, expand(b, b.constant(1, "uint8"), x.shape), before, after)
+    return b.where(inside, pad(b, b.operand(x), before, after), value)
 
 
 def pad_axis(

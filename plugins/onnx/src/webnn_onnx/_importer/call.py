@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 import numpy as np
 import onnx
 
-from webnn import NotSupportedError, Operand, ValidationError
+from webnn import Operand, ValidationError
 from webnn.backend import Array
-from webnn.importing import FOLD_LIMIT, Emitter, Term
+from webnn.importing import Emitter, Term, known, known_numbers
 
 # A list is an ONNX sequence, and None an absent input or an empty optional.
 Value: TypeAlias = Term | list[Term] | None
@@ -77,22 +77,13 @@ class Call:
         return isinstance(self.tensor(index), np.ndarray)
 
     def known(self, index: int) -> Array:
-        """An input that decides a shape, so that a static graph needs its value."""
-        value = self.tensor(index)
-        if isinstance(value, Operand):
-            raise NotSupportedError(
-                f"its input {self.input_names[index]!r} must be a constant, since WebNN graphs "
-                "are static, but it is computed when the model runs"
-            )
-        return value
+        return known(self.tensor(index), self.input_names[index])
 
     def numbers(self, index: int, attribute: str = "") -> list[Any]:
         """A list that newer opsets give as an input, and older ones as an attribute."""
         if not self.has(index):
             return list(self.get(attribute, []))
-        if (array := self.known(index)).size > 2 * FOLD_LIMIT:
-            raise NotSupportedError(f"input {index} has {array.size} elements; expected a few")
-        return list(array.reshape(-1).tolist())
+        return known_numbers(self.tensor(index), self.input_names[index])
 
     def number(self, index: int) -> Any:
         return self.known(index).item()

@@ -7,10 +7,10 @@ import onnx
 from onnx.defs import OpSchema
 
 from webnn import NotSupportedError, ValidationError
+from webnn.importing import Budget
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29  # an operator that changed after it may mean something else
-MAX_DEPTH = 48  # of functions and subgraphs inside each other
 
 
 def opset_of(owner: onnx.ModelProto | onnx.FunctionProto) -> int | None:
@@ -21,13 +21,6 @@ def opset_of(owner: onnx.ModelProto | onnx.FunctionProto) -> int | None:
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
-
-
-def require_depth(depth: int) -> None:
-    if depth > MAX_DEPTH:
-        raise NotSupportedError(
-            f"functions and subgraphs are recursive, or nested more than {MAX_DEPTH} deep"
-        )
 
 
 @functools.lru_cache(maxsize=1024)
@@ -93,7 +86,7 @@ class Functions:
 
     def expanded_size(self, nodes: Iterable[onnx.NodeProto], depth: int = 0) -> int:
         """How many nodes these are with every call expanded, found without expanding any."""
-        require_depth(depth)
+        Budget.require_depth(depth)
         size = 0
         for node in nodes:
             size += 1 + sum(self.expanded_size(graph.node, depth + 1) for graph in subgraphs(node))

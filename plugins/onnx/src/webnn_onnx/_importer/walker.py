@@ -21,7 +21,6 @@ from webnn_onnx._importer.functions import (
     Functions,
     is_function,
     opset_of,
-    require_depth,
     schema_of,
     standard_body,
     subgraphs,
@@ -80,7 +79,7 @@ class Walker:
     def _body(
         self, nodes: Iterable[onnx.NodeProto], outputs: Iterable[str], scope: Scope
     ) -> list[Entry]:
-        require_depth(scope.depth)
+        self._b.budget.require_depth(scope.depth)
         for node in nodes:
             self._node(node, scope)
         return [self._lookup(name, scope) for name in outputs]

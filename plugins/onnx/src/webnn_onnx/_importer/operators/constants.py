@@ -1,12 +1,10 @@
 """Operators that make a tensor from attributes or shapes."""
 
-import math
-
 import numpy as np
 
 from webnn import NotSupportedError, ValidationError
 from webnn.backend import Array
-from webnn.importing import Term
+from webnn.importing import Term, formulas
 from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
 from webnn_onnx._importer.file import numpy_type
@@ -42,13 +40,7 @@ def _(n: Call) -> Array:
 
 @converts("Range", folds=False)
 def _(n: Call) -> Array:
-    start, limit, delta = (n.number(index) for index in range(3))
-    if not delta:
-        raise ValidationError("its delta is 0")
-    exact = isinstance(delta, int)
-    count = -((start - limit) // delta) if exact else math.ceil((limit - start) / delta)
-    values: Array = n.b.positions(max(count, 0)) * delta + start
-    return values.astype(n.known(0).dtype)
+    return formulas.progression(n.b, n.known(0), n.number(1), n.number(2))
 
 
 @converts("EyeLike")

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from webnn import NotSupportedError, ValidationError
-from webnn.importing import Emitter, Term
+from webnn.importing import Emitter, Term, formulas
 from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, Value, converts
 
-_MAX_ITERATIONS = 8192  # as many tensors as one concat joins
 _ENDLESS = 2**63 - 1  # the count that exporters give a loop that only its condition ends
 
 
@@ -21,20 +20,12 @@ def _tensor(value: Value) -> Term:
 
 @converts("If", folds=False)
 def _(n: Call) -> tuple[Value, ...]:
-    b = n.b
-    if n.is_known(0):
-        return tuple(n.run(n["then_branch" if n.number(0) else "else_branch"], []))
-    # Nothing has side effects, so both branches can run.
-    condition, results = t.reshape(b, n.operand(0), []), []
-    for pair in zip(n.run(n["then_branch"], []), n.run(n["else_branch"], []), strict=True):
-        first, second = map(_tensor, pair)
-        if first.shape != second.shape:
-            raise NotSupportedError(
-                "its condition must be a constant, since its branches give the shapes "
-                f"{list(first.shape)} and {list(second.shape)}"
-            )
-        results.append(b.like(b.where(condition, b.operand(first), b.operand(second)), first))
-    return tuple(results)
+    def branch(taken: bool) -> list[Value]:
+        return n.run(n["then_branch" if taken else "else_branch"], [])
+
+    if n.is_known(0):  # then its results may be sequences too
+        return tuple(branch(n.number(0)))
+    return tuple(formulas.choose(n.b, n.tensor(0), lambda taken: [*map(_tensor, branch(taken))]))
 
 
 def _stacked(b: Emitter, values: Sequence[Value], axis: int = 0) -> Term:
@@ -50,14 +41,10 @@ def _(n: Call) -> tuple[Value, ...]:
     history: list[list[Value]] = []
     while going and len(history) < trips:
         done = len(history)
-        if done == _MAX_ITERATIONS:
-            raise NotSupportedError(f"it runs more than {_MAX_ITERATIONS} times")
+        n.b.budget.require_iterations(done + 1)
         inputs = [np.array(done, np.int64), np.array(True), *states]
         condition, *results = n.run(n["body"], inputs, 1 if done or trips == _ENDLESS else trips)
-        if n.has(1):
-            if not isinstance(condition, np.ndarray):
-                raise NotSupportedError("when it ends depends on the data; WebNN graphs are static")
-            going = bool(condition.item())
+        going = not n.has(1) or formulas.goes_on(_tensor(condition))
         states, scanned = results[: len(states)], results[len(states) :]
         history.append(scanned)
     return *states, *(_stacked(n.b, values) for values in zip(*history))

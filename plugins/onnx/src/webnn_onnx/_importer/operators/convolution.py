@@ -20,7 +20,7 @@ def _with_bias(b: Emitter, y: Operand, bias: Operand | None) -> Operand:
 
 def convolve(n: Call, x: Operand, weights: Operand, bias: Operand | None) -> Operand:
     def planar(x: Operand, w: Operand, bias: Operand | None, *axes: WindowAxis) -> Operand:
-        return n.b.conv2d(x, w, bias=bias, groups=n["group"], **windows.window_options(*axes))
+        return n.b.conv2d(x, w, bias=bias, groups=n["group"], **formulas.window_options(*axes))
 
     axes = windows.window_axes(n, x.shape[2:], weights.shape[2:])
     return formulas.convolve_in_planes(n.b, x, weights, bias, axes, planar)
@@ -65,7 +65,7 @@ def _(n: Call) -> Operand:
 
     def planar(x: Operand, w: Operand, bias: Operand | None, *axes: WindowAxis) -> Operand:
         cuts = [replace(a, before=max(a.before, 0), after=max(a.after, 0)) for a in axes]
-        options = windows.window_options(*cuts) | {"groups": n["group"]}
+        options = formulas.window_options(*cuts) | {"groups": n["group"]}
         front, back = [max(-a.before, 0) for a in axes], [max(-a.after, 0) for a in axes]
         if not any(front) and all(extra < a.stride for extra, a in zip(back, axes)):
             return b.conv_transpose2d(x, w, bias=bias, output_padding=back, **options)

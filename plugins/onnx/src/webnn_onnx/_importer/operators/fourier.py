@@ -13,7 +13,9 @@ def _(n: Call) -> Operand:
     natural = 2 * (x.shape[axis] - 1) if onesided and inverse else x.shape[axis]
     last = len(x.shape) - 2
     length = n.number(1) if n.has(1) else natural
-    result = formulas.fourier_transform(b, t.move_axis(b, x, axis, last), length, onesided, inverse)
+    result = formulas.fourier_transform(
+        b, t.move_axis(b, x, axis, last), length, onesided=onesided, inverse=inverse
+    )
     return t.move_axis(b, result, last, axis)
 
 
@@ -27,4 +29,6 @@ def _(n: Call) -> Operand:
     frames = t.take(b, x, b.positions(count)[:, None] * step + b.positions(length), 1)
     if window:
         frames = frames * b.reshape(window, [length, 1])
-    return formulas.fourier_transform(b, frames, length, bool(n["onesided"]), inverse=False)
+    return formulas.fourier_transform(
+        b, frames, length, onesided=bool(n["onesided"]), inverse=False
+    )

@@ -165,6 +165,5 @@ def _(n: Call) -> Operand:
         indices = b.cast(indices, "int32")
     if not indices.data_type.startswith("uint"):
         indices = b.where(b.lesser(indices, 0), indices + depth, indices)
-    classes = b.constant(b.positions(depth).reshape(t.along(axis, depth, rank)), indices.data_type)
-    hot = b.equal(b.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:])), classes)
+    hot = t.one_hot(b, indices, depth, axis)
     return b.where(hot, t.pick(b, values, 0, 1), t.pick(b, values, 0, 0))

@@ -20,9 +20,7 @@ def _(n: Call) -> Term:
     x, shape = n.tensor(0), n.numbers(1)
     if not n.get("allowzero"):
         shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
-    if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0 and t.size_of(x) % rest == 0:
-        shape[shape.index(-1)] = t.size_of(x) // rest
-    return t.reshape(n.b, x, shape)
+    return t.reshape(n.b, x, t.completed(shape, t.size_of(x)))
 
 
 @converts("Flatten")
@@ -65,9 +63,7 @@ def _(n: Call) -> Term:
 
 @converts("Tile")
 def _(n: Call) -> Term:
-    x, counts = n.tensor(0), n.numbers(1)
-    shape = [size * count for size, count in zip(x.shape, counts, strict=True)]
-    return np.empty(shape, n.b.dtype(x)) if 0 in shape else n.b.tile(n.operand(0), counts)
+    return t.tile(n.b, n.tensor(0), n.numbers(1))
 
 
 @converts("Concat")
@@ -109,7 +105,9 @@ def _(n: Call) -> Term:
         before[axis], after[axis] = first, last
     mode = n.word("mode", "constant", "edge", "reflect", "wrap")
     if mode == "constant":
-        return _pad_with_value(n, before, after)
+        given = n.has(2) and t.size_of(n.tensor(2)) > 0
+        value = n.tensor(2) if given else np.array(n.get("value", 0), b.dtype(x))
+        return t.pad_with(b, x, before, after, value)
 
     y = b.operand(t.crop(b, x, before, after))
     before, after = ([max(amount, 0) for amount in side] for side in (before, after))
@@ -123,19 +121,6 @@ def _(n: Call) -> Term:
             sources = np.pad(positions, widths, "wrap" if mode == "wrap" else "reflect")
             y = t.take(b, y, sources, axis)
     return y
-
-
-def _pad_with_value(n: Call, before: list[int], after: list[int]) -> Term:
-    b, x = n.b, n.tensor(0)
-    given = n.has(2) and t.size_of(n.tensor(2)) > 0
-    value = t.reshape(b, n.tensor(2), []) if given else np.array(n.get("value", 0), b.dtype(x))
-    shape = [sum(sizes) for sizes in zip(before, x.shape, after)]
-    if 0 in shape or 0 in x.shape:
-        return t.expand(b, value, shape)
-    if isinstance(value, np.ndarray):
-        return t.pad(b, b.operand(x), before, after, value.item() + 0)  # + 0 makes a bool a number
-    inside = t.pad(b, t.expand(b, b.constant(1, "uint8"), x.shape), before, after)
-    return b.where(inside, t.pad(b, b.operand(x), before, after), value)
 
 
 @converts("Trilu")

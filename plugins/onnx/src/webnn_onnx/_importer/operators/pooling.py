@@ -8,7 +8,7 @@ import numpy as np
 
 from webnn import NotSupportedError, Operand
 from webnn.backend import WindowAxis, value_range
-from webnn.importing import Emitter
+from webnn.importing import Emitter, formulas
 from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
 from webnn_onnx._importer.operators import windows
@@ -42,7 +42,7 @@ def _pool(
         channels = t.size_of(image) // (x.shape[0] * height.size * width.size)
         image = t.reshape(b, image, [x.shape[0], channels, height.size, width.size])
         taps = [height.taps, width.taps]
-        return pool(image, window_dimensions=taps, **windows.window_options(height, width))
+        return pool(image, window_dimensions=taps, **formulas.window_options(height, width))
 
     counts = [axis.count for axis in axes]
     y = planar(x, *[windows.still_axis(1), *axes][-2:])

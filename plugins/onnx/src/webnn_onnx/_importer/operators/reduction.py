@@ -2,50 +2,32 @@
 
 import math
 
-import numpy as np
-
 from webnn import NotSupportedError, Operand
-from webnn.backend import FLOATS, value_range
-from webnn.importing import Term, computing_type, formulas
+from webnn.importing import Term, formulas
 from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
 
-# The builder's method, and the result for no elements.
 _REDUCTIONS = {
-    "ReduceL1": ("reduce_l1", 0),
-    "ReduceL2": ("reduce_l2", 0),
-    "ReduceLogSum": ("reduce_log_sum", -math.inf),
-    "ReduceLogSumExp": ("reduce_log_sum_exp", -math.inf),
-    "ReduceMax": ("reduce_max", -math.inf),
-    "ReduceMean": ("reduce_mean", 0),
-    "ReduceMin": ("reduce_min", math.inf),
-    "ReduceProd": ("reduce_product", 1),
-    "ReduceSum": ("reduce_sum", 0),
-    "ReduceSumSquare": ("reduce_sum_square", 0),
+    "ReduceL1": "reduce_l1",
+    "ReduceL2": "reduce_l2",
+    "ReduceLogSum": "reduce_log_sum",
+    "ReduceLogSumExp": "reduce_log_sum_exp",
+    "ReduceMax": "reduce_max",
+    "ReduceMean": "reduce_mean",
+    "ReduceMin": "reduce_min",
+    "ReduceProd": "reduce_product",
+    "ReduceSum": "reduce_sum",
+    "ReduceSumSquare": "reduce_sum_square",
 }
-_FLOAT_ONLY = ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 
 
 @converts(*_REDUCTIONS)
 def _(n: Call) -> Term:
-    b, tensor, keep = n.b, n.tensor(0), bool(n["keepdims"])
-    method, neutral = _REDUCTIONS[n.op_type]
+    tensor = n.tensor(0)
     axes = t.axes_of(n.numbers(1, "axes"), len(tensor.shape))
     if not axes and not n.get("noop_with_empty_axes"):
         axes = list(range(len(tensor.shape)))
-    if 0 in tensor.shape:
-        dtype = b.dtype(tensor)
-        lowest, highest = value_range(computing_type(dtype))
-        sizes = enumerate(tensor.shape)
-        shape = [1 if axis in axes else size for axis, size in sizes if keep or axis not in axes]
-        return t.expand(b, np.array(min(max(neutral, lowest), highest), dtype), shape)
-    x = b.operand(tensor)
-    if x.data_type not in FLOATS and n.op_type == "ReduceMean":
-        count = math.prod(x.shape[axis] for axis in axes)
-        return b.reduce_sum(x, axes=axes, keep_dimensions=keep) / count
-    wide = "float32" if x.data_type not in FLOATS and n.op_type in _FLOAT_ONLY else x.data_type
-    result = getattr(b, method)(t.as_type(b, x, wide), axes=axes, keep_dimensions=keep)
-    return t.as_type(b, result, x.data_type)
+    return formulas.reduce(n.b, _REDUCTIONS[n.op_type], tensor, axes, keep=bool(n["keepdims"]))
 
 
 @converts("ArgMax", "ArgMin")

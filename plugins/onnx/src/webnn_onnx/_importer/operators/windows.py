@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from webnn import ValidationError
 from webnn.backend import Array, WindowAxis
-from webnn.importing import Emitter
+from webnn.importing import Emitter, formulas
 from webnn_onnx._importer.call import Call
 
 
@@ -46,20 +45,9 @@ def window_axes(n: Call, sizes: Sequence[int], taps: Sequence[int]) -> list[Wind
     axes, mode = explicit_axes(n, sizes, taps), auto_pad(n)
     if mode == "NOTSET":
         return axes
-    padded = []
-    for axis in axes:
-        reach = (-(-axis.size // axis.stride) - 1) * axis.stride + axis.span
-        total = 0 if mode == "VALID" else max(reach - axis.size, 0)
-        padded.append(with_total_padding(axis, total, mode))
-    return padded
-
-
-def window_options(height: WindowAxis, width: WindowAxis) -> dict[str, Any]:
-    return {
-        "padding": [height.before, height.after, width.before, width.after],
-        "strides": [height.stride, width.stride],
-        "dilations": [height.dilation, width.dilation],
-    }
+    if mode == "VALID":
+        return [replace(axis, before=0, after=0) for axis in axes]
+    return [formulas.same_padded(axis, upper=mode == "SAME_UPPER") for axis in axes]
 
 
 def tap_positions(b: Emitter, axes: Sequence[WindowAxis]) -> tuple[Array, Array]:

@@ -1,0 +1,96 @@
+"""Operators that find elements by index."""
+
+import math
+
+import numpy as np
+
+from webnn import Operand, ValidationError
+from webnn.backend import Array
+from webnn.importing import Emitter, Term
+from webnn.importing import tensors as t
+from webnn_tflite._call import FIRST, Call, converts
+from webnn_tflite._quantization import parameters
+
+
+@converts("GATHER", moves=FIRST)
+def _(n: Call) -> Term:
+    b, x, indices = n.b, n.term(0), n.stored(1)
+    axis = t.axis_of(n["Axis"], len(x.shape))
+    batch_rank = n["BatchDims"] + len(indices.shape) if n["BatchDims"] < 0 else n["BatchDims"]
+    if not batch_rank:
+        return t.gather(b, x, indices, axis)
+    if not 0 < batch_rank <= axis or x.shape[:batch_rank] != indices.shape[:batch_rank]:
+        raise ValidationError(f"{list(x.shape)} and {list(indices.shape)} share no such batch")
+    batch, outer = math.prod(x.shape[:batch_rank]), math.prod(x.shape[batch_rank:axis])
+    count, inner = math.prod(indices.shape[batch_rank:]), math.prod(x.shape[axis + 1 :])
+    rows = b.reshape(b.operand(x), [batch, outer, x.shape[axis], inner])
+    wanted = b.reshape(b.operand(indices), [batch, 1, count, 1])
+    y = b.gather_elements(rows, t.expand(b, wanted, [batch, outer, count, inner]), axis=2)
+    return b.reshape(y, t.replaced(x.shape, axis, *indices.shape[batch_rank:]))
+
+
+@converts("GATHER_ND", moves=FIRST)
+def _(n: Call) -> Operand:
+    return n.b.gather_nd(n.operand(0), n.b.operand(n.stored(1)))
+
+
+@converts("EMBEDDING_LOOKUP", folds=False)
+def _(n: Call) -> Term:
+    """A quantized table stays so: only the rows that are read are dequantized."""
+    b, indices, table = n.b, n.stored(0), n.stored(1)
+    if not (quantization := n.quantization(1)) or n.output_type.kind != "f":
+        return t.gather(b, table, indices, 0)
+    if isinstance(table, np.ndarray) and table.dtype == np.uint8:  # as in `layers.weights`
+        table = table.view(np.int8)
+    scale, _ = parameters(quantization, table.shape)
+    scales = t.gather(b, scale, indices, 0) if len(scale) > 1 else scale
+    return b.cast(b.operand(t.gather(b, table, indices, 0)), "float32") * b.operand(scales)
+
+
+def _start(b: Emitter, starts: Operand, axis: int, room: int) -> Operand:
+    start = b.clamp(t.pick(b, starts, 0, axis), min_value=0, max_value=room)
+    return t.as_type(b, start, "int32")
+
+
+@converts("SLICE", moves=FIRST)
+def _(n: Call) -> Term:
+    b, x, starts, sizes = n.b, n.term(0), n.stored(1), n.numbers(2)
+    if starts.shape != (len(x.shape),) or len(sizes) != len(x.shape):
+        raise ValidationError(f"it needs a start and a size for each axis of {list(x.shape)}")
+    for axis, (size, count) in enumerate(zip(x.shape, sizes)):
+        if isinstance(starts, np.ndarray) or count == -1:
+            start = n.numbers(1)[axis]
+            x = t.narrow(b, x, axis, start, size - start if count == -1 else count)
+        elif count != size:
+            offsets = b.constant(b.positions(count), "int32")
+            x = b.gather(b.operand(x), offsets + _start(b, starts, axis, size - count), axis=axis)
+    return x
+
+
+@converts("DYNAMIC_UPDATE_SLICE", moves=slice(0, 2))
+def _(n: Call) -> Operand:
+    b, x, update, starts = n.b, n.operand(0), n.operand(1), n.b.operand(n.stored(2))
+    masks = []
+    for axis, (size, count) in enumerate(zip(x.shape, update.shape, strict=True)):
+        if count != size:
+            sources = b.constant(b.positions(size), "int32") - _start(b, starts, axis, size - count)
+            clamped = b.clamp(sources, min_value=0, max_value=count - 1)
+            update = b.gather(update, clamped, axis=axis)
+            masks.append(b.reshape(b.equal(sources, clamped), t.along(axis, size, len(x.shape))))
+    for inside in masks:
+        update = b.where(inside, update, x)
+    return update
+
+
+@converts("ONE_HOT")
+def _(n: Call) -> Operand:
+    b, indices = n.b, n.operand(0)
+    hot = t.one_hot(b, indices, n.number(1), t.axis_of(n["Axis"], len(indices.shape) + 1))
+    return b.where(hot, t.reshape(b, n.operand(2), []), t.reshape(b, n.operand(3), []))
+
+
+@converts("WHERE", folds=False)
+def _(n: Call) -> Array:
+    condition = n.known(0)
+    n.b.reserve(condition.ndim, condition.size)
+    return np.argwhere(condition).astype(np.int64)

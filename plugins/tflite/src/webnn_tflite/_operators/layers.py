@@ -1,0 +1,172 @@
+"""Convolutions, pools, matrix products and normalization. Images are NHWC."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tflite
+
+from webnn import NotSupportedError, Operand, ValidationError
+from webnn.backend import WindowAxis
+from webnn.importing import formulas
+from webnn.importing import tensors as t
+from webnn_tflite._call import Call, converts
+from webnn_tflite._file import Quantization
+from webnn_tflite._operators.elementwise import activated
+from webnn_tflite._quantization import dequantize
+
+_LEAST_NORM = 1e-6
+
+
+def weights(n: Call, index: int, input_index: int = 0) -> Operand:
+    x, quantization = n.stored(index), n.quantization(index)
+    hybrid = n.quantization(input_index) is None
+    if hybrid and quantization and isinstance(x, np.ndarray) and x.dtype == np.uint8:
+        # Beside a float input, the first converters declared their signed weights uint8.
+        signed = quantization._replace(zero_point=np.zeros(1, np.int64))
+        return n.b.operand(dequantize(n.b, x.view(np.int8), signed))
+    return n.operand(index)
+
+
+def _bias(n: Call, index: int, input_index: int = 0) -> Operand | None:
+    """An integer bias counts in steps of the product, whatever scale the file gives it."""
+    if not n.has(index) or not t.size_of(bias := n.stored(index)):
+        return None
+    bias = t.reshape(n.b, bias, [t.size_of(bias)])
+    of_input, of_weights = n.quantization(input_index), n.quantization(1)
+    if of_input and of_weights:
+        steps = Quantization(of_input.scale * of_weights.scale, np.zeros(1, np.int64), 0)
+        bias = dequantize(n.b, bias, steps)
+    return n.b.operand(bias)
+
+
+def _axes(n: Call, sizes: Sequence[int], taps: Sequence[int], letters: str) -> list[WindowAxis]:
+    if len(sizes) != len(letters) or len(taps) != len(letters):
+        raise ValidationError(f"a window of {list(taps)} does not fit an image of {list(sizes)}")
+    axes = []
+    for size, count, letter in zip(sizes, taps, letters):
+        stride, dilation = n[f"Stride{letter}"], n[f"Dilation{letter}Factor"] or 1
+        if stride < 1:
+            raise ValidationError(f"its stride is {stride}")
+        axis = WindowAxis(size, count, stride, dilation, 0, 0)
+        axes.append(formulas.same_padded(axis) if n["Padding"] == tflite.Padding.SAME else axis)
+    return axes
+
+
+def _window(n: Call, x: Operand, taps: Sequence[int]) -> dict[str, Any]:
+    return formulas.window_options(*_axes(n, x.shape[1:-1], taps, "HW"))
+
+
+@converts("CONV_2D", "DEPTHWISE_CONV_2D", folds=False)
+def _(n: Call) -> Operand:
+    x, w, depthwise = n.operand(0), weights(n, 1), n.name != "CONV_2D"
+    y = n.b.conv2d(
+        x,
+        w,
+        **_window(n, x, w.shape[1:-1]),
+        bias=_bias(n, 2),
+        groups=x.shape[3] if depthwise else max(x.shape[3] // w.shape[3], 1),
+        input_layout="nhwc",
+        filter_layout="ihwo" if depthwise else "ohwi",
+    )
+    return activated(n, y)
+
+
+@converts("TRANSPOSE_CONV", folds=False)
+def _(n: Call) -> Operand:
+    """It is the gradient of a convolution from the output, which decides the padding."""
+    sizes, w, x = n.numbers(0)[1:-1], weights(n, 1, 2), n.operand(2)
+    forward = _axes(n, sizes, w.shape[1:-1], "HW")
+    padding, extra = [], []
+    for axis, size in zip(forward, x.shape[1:-1], strict=True):
+        after = (size - 1) * axis.stride + axis.taps - axis.before - axis.size
+        padding += [axis.before, max(after, 0)]
+        extra.append(max(-after, 0))
+    y = n.b.conv_transpose2d(
+        x,
+        w,
+        bias=_bias(n, 3, 2),
+        padding=padding,
+        output_padding=extra,
+        strides=[axis.stride for axis in forward],
+        input_layout="nhwc",
+        filter_layout="ohwi",
+    )
+    return activated(n, y)
+
+
+@converts("CONV_3D", folds=False)
+def _(n: Call) -> Operand:
+    b, x, w = n.b, n.operand(0), n.operand(1)
+
+    def planar(x: Operand, w: Operand, bias: Operand | None, *axes: WindowAxis) -> Operand:
+        return b.conv2d(x, w, bias=bias, **formulas.window_options(*axes))
+
+    axes = _axes(n, x.shape[1:-1], w.shape[:-2], "DHW")
+    x, w = t.move_axis(b, x, 4, 1), t.transpose(b, w, [4, 3, 0, 1, 2])
+    y = formulas.convolve_in_planes(b, x, w, _bias(n, 2), axes, planar)
+    return activated(n, t.move_axis(b, y, 1, 4))
+
+
+@converts("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D", folds=False)
+def _(n: Call) -> Operand:
+    b, x, taps = n.b, n.operand(0), [n["FilterHeight"], n["FilterWidth"]]
+    pool = b.max_pool2d if n.name == "MAX_POOL_2D" else b.average_pool2d
+    squared = n.name == "L2_POOL_2D"  # the root of a mean, where WebNN's is that of a sum
+    y = pool(x * x if squared else x, window_dimensions=taps, layout="nhwc", **_window(n, x, taps))
+    return activated(n, b.sqrt(y) if squared else y)
+
+
+@converts("FULLY_CONNECTED", folds=False)
+def _(n: Call) -> Operand:
+    if n["WeightsFormat"]:
+        raise NotSupportedError("shuffled weights are not supported")
+    b, x, w = n.b, n.operand(0), weights(n, 1)
+    units, depth = w.shape
+    rows = t.reshape(b, x, [t.size_of(x) // depth, depth])
+    y = activated(n, b.gemm(rows, w, c=_bias(n, 2), b_transpose=True))
+    return t.reshape(b, y, [*x.shape[:-1], units]) if n["KeepNumDims"] else y
+
+
+@converts("BATCH_MATMUL")
+def _(n: Call) -> Operand:
+    left, right = (
+        t.move_axis(n.b, x, len(x.shape) - 1, len(x.shape) - 2) if n[option] else x
+        for x, option in ((n.operand(0), "AdjX"), (n.operand(1), "AdjY"))
+    )
+    return left @ right
+
+
+@converts("SOFTMAX")
+def _(n: Call) -> Operand:
+    x = n.operand(0)
+    return n.b.softmax(x if n["Beta"] == 1 else x * n["Beta"], len(x.shape) - 1)
+
+
+@converts("LOG_SOFTMAX")
+def _(n: Call) -> Operand:
+    b, x = n.b, n.operand(0)
+    last = [len(x.shape) - 1]
+    shifted = x - b.reduce_max(x, axes=last, keep_dimensions=True)
+    return shifted - b.reduce_log_sum_exp(shifted, axes=last, keep_dimensions=True)
+
+
+@converts("L2_NORMALIZATION")
+def _(n: Call) -> Operand:
+    b, x = n.b, n.operand(0)
+    norm = b.reduce_l2(x, axes=[len(x.shape) - 1], keep_dimensions=True)
+    return activated(n, x / b.max(norm, _LEAST_NORM))
+
+
+@converts("LOCAL_RESPONSE_NORMALIZATION", folds=False)
+def _(n: Call) -> Operand:
+    b, x = n.b, n.operand(0)
+    channels = x.shape[-1]
+    radius = min(n["Radius"], channels - 1)
+    squares = b.reshape(x * x, [1, 1, math.prod(x.shape[:-1]), channels])
+    width = 2 * radius + 1
+    means = b.average_pool2d(
+        t.pad_axis(b, squares, 3, radius, radius), window_dimensions=[1, width]
+    )
+    return x * b.pow(b.reshape(means, x.shape) * (n["Alpha"] * width) + n["Bias"], -n["Beta"])

@@ -1,0 +1,236 @@
+"""Operators that make or rearrange elements."""
+
+import math
+
+import numpy as np
+import tflite
+
+from webnn import Operand, ValidationError
+from webnn.backend import Array
+from webnn.importing import Term, formulas
+from webnn.importing import tensors as t
+from webnn_tflite._call import ALL, FIRST, SECOND, Call, Complex, converts
+from webnn_tflite._operators.elementwise import activated
+
+
+@converts("SHAPE", "RANK", folds=False)
+def _(n: Call) -> Array:
+    shape = (x.real if isinstance(x := n.inputs[0], Complex) else n.stored(0)).shape
+    return np.array(shape if n.name == "SHAPE" else len(shape), n.output_type)
+
+
+@converts("BROADCAST_ARGS")
+def _(n: Call) -> Array:
+    return np.array(np.broadcast_shapes(n.numbers(0), n.numbers(1)), n.output_type)
+
+
+@converts("RANGE", folds=False)
+def _(n: Call) -> Array:
+    return formulas.progression(n.b, n.known(0), n.number(1), n.number(2))
+
+
+@converts("FILL", moves=SECOND, folds=False)
+def _(n: Call) -> Term:
+    return t.expand(n.b, t.reshape(n.b, n.term(1), []), n.numbers(0))
+
+
+@converts("ZEROS_LIKE", folds=False)
+def _(n: Call) -> Term:
+    return t.expand(n.b, np.zeros((), n.output_type), n.stored(0).shape)
+
+
+@converts("BROADCAST_TO", moves=FIRST)
+def _(n: Call) -> Term:
+    return t.expand(n.b, n.term(0), n.numbers(1))
+
+
+@converts("TILE", moves=FIRST)
+def _(n: Call) -> Term:
+    return t.tile(n.b, n.term(0), n.numbers(1))
+
+
+@converts("RESHAPE", moves=FIRST)
+def _(n: Call) -> Term:
+    x = n.term(0)
+    if n.has(1) and len(n.stored(1).shape) == 1:
+        shape = n.numbers(1)
+    else:
+        shape = [] if n["NewShape"] == [0] else n["NewShape"] or []  # [0] once meant a scalar
+    return t.reshape(n.b, x, t.completed(shape, t.size_of(x)))
+
+
+@converts("SQUEEZE", moves=FIRST)
+def _(n: Call) -> Term:
+    x = n.term(0)
+    axes = {t.axis_of(axis, len(x.shape)) for axis in n["SqueezeDims"] or ()}
+    kept = [size for axis, size in enumerate(x.shape) if (axis not in axes if axes else size != 1)]
+    return t.reshape(n.b, x, kept)
+
+
+@converts("EXPAND_DIMS", moves=FIRST)
+def _(n: Call) -> Term:
+    x = n.term(0)
+    return t.stack(n.b, [x], t.axis_of(n.number(1), len(x.shape) + 1))
+
+
+@converts("TRANSPOSE", moves=FIRST)
+def _(n: Call) -> Term:
+    x = n.term(0)
+    return t.transpose(n.b, x, t.axes_of(n.numbers(1), len(x.shape)))
+
+
+@converts("CONCATENATION", moves=ALL)
+def _(n: Call) -> Term:
+    parts = n.terms()
+    return activated(n, t.concat(n.b, parts, t.axis_of(n["Axis"], len(parts[0].shape))))
+
+
+@converts("PACK", moves=ALL)
+def _(n: Call) -> Term:
+    parts = n.terms()
+    return t.stack(n.b, parts, t.axis_of(n["Axis"], len(parts[0].shape) + 1))
+
+
+@converts("UNPACK", moves=FIRST)
+def _(n: Call) -> tuple[Term, ...]:
+    x = n.term(0)
+    axis = t.axis_of(n["Axis"], len(x.shape))
+    parts = t.split(n.b, x, [1] * len(n.operator.outputs), axis)
+    return tuple(t.reshape(n.b, part, t.replaced(x.shape, axis)) for part in parts)
+
+
+@converts("SPLIT", moves=SECOND)
+def _(n: Call) -> tuple[Term, ...]:
+    x, count = n.term(1), len(n.operator.outputs)
+    axis = t.axis_of(n.number(0), len(x.shape))
+    return tuple(t.split(n.b, x, [x.shape[axis] // count] * count, axis))
+
+
+@converts("SPLIT_V", moves=FIRST)
+def _(n: Call) -> tuple[Term, ...]:
+    x, sizes = n.term(0), n.numbers(1)
+    axis = t.axis_of(n.number(2), len(x.shape))
+    rest = x.shape[axis] - sum(sizes) - 1
+    return tuple(t.split(n.b, x, [rest if size == -1 else size for size in sizes], axis))
+
+
+@converts("STRIDED_SLICE", moves=FIRST)
+def _(n: Call) -> Term:
+    """Python's subscripts, with a bit in each mask for each of them."""
+    x = n.term(0)
+    subscripts = list(zip(n.numbers(1), n.numbers(2), n.numbers(3), strict=True))
+    consumed = sum(
+        not (n["EllipsisMask"] | n["NewAxisMask"]) >> place & 1 for place in range(len(subscripts))
+    )
+    ranges: list[range] = []
+    shape: list[int] = []
+
+    def keep(count: int) -> None:
+        sizes = x.shape[len(ranges) :][: max(count, 0)]
+        ranges.extend(map(range, sizes))
+        shape.extend(sizes)
+
+    for place, (begin, end, stride) in enumerate(subscripts):
+        bit = 1 << place
+        if n["EllipsisMask"] & bit:
+            keep(len(x.shape) - consumed)
+            continue
+        if n["NewAxisMask"] & bit:
+            shape.append(1)
+            continue
+        whole = range(x.shape[len(ranges)])
+        start = None if n["BeginMask"] & bit else begin
+        if n["ShrinkAxisMask"] & bit:
+            index = whole[start or 0]
+            ranges.append(range(index, index + 1))
+            continue
+        stop = None if n["EndMask"] & bit else end
+        if n["Offset"] and stop is not None:  # the end counts from the start
+            stop += whole[start::stride].start
+        ranges.append(whole[start:stop:stride])
+        shape.append(len(ranges[-1]))
+    keep(len(x.shape))
+    return t.reshape(n.b, t.select(n.b, x, ranges), shape)
+
+
+@converts("REVERSE_V2", moves=FIRST)
+def _(n: Call) -> Operand:
+    x = n.operand(0)
+    return n.b.reverse(x, axes=t.axes_of(n.numbers(1), len(x.shape)))
+
+
+@converts("REVERSE_SEQUENCE", moves=FIRST)
+def _(n: Call) -> Operand:
+    return formulas.reverse_sequences(n.b, n.operand(0), n.operand(1), n["SeqDim"], n["BatchDim"])
+
+
+def _sides(n: Call, index: int, rank: int) -> tuple[list[int], list[int]]:
+    amounts = n.numbers(index)
+    if len(amounts) != 2 * rank or min(amounts, default=0) < 0:
+        raise ValidationError(f"its padding is {amounts}; expected {rank} pairs, none negative")
+    return amounts[::2], amounts[1::2]
+
+
+@converts("PAD", "PADV2")
+def _(n: Call) -> Term:
+    x = n.term(0)
+    value = n.term(2) if n.has(2) else np.zeros((), n.b.dtype(x))
+    return t.pad_with(n.b, x, *_sides(n, 1, len(x.shape)), value)
+
+
+@converts("MIRROR_PAD", moves=FIRST)
+def _(n: Call) -> Operand:
+    b, x = n.b, n.operand(0)
+    before, after = _sides(n, 1, len(x.shape))
+    if n["Mode"] == tflite.MirrorPadMode.REFLECT:
+        return b.pad(x, before, after, mode="reflection")
+    for axis, (first, last) in enumerate(zip(before, after)):
+        edges = t.narrow(b, x, axis, 0, first), t.narrow(b, x, axis, x.shape[axis] - last, last)
+        front, back = (b.reverse(e, axes=[axis]) if t.size_of(e) else e for e in edges)
+        x = t.concat(b, [front, x, back], axis)
+    return x
+
+
+@converts("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", moves=FIRST)
+def _(n: Call) -> Operand:
+    b, x, block = n.b, n.operand(0), n["BlockSize"]
+    batch, height, width, channels = x.shape
+    if n.name == "DEPTH_TO_SPACE":
+        blocks = [batch * height, width, block, channels // block]
+        shape = [batch, height * block, width * block, channels // block**2]
+    else:
+        blocks = [batch * (height // block), block, width // block, block * channels]
+        shape = [batch, height // block, width // block, channels * block**2]
+    return b.reshape(b.transpose(b.reshape(x, blocks), permutation=[0, 2, 1, 3]), shape)
+
+
+def _blocks_first(count: int) -> list[int]:
+    """From [batch, rows, block, columns, block, rest] to [blocks, batch, rows, columns, rest]."""
+    return [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)]
+
+
+@converts("SPACE_TO_BATCH_ND")
+def _(n: Call) -> Operand:
+    b, x, blocks = n.b, n.operand(0), n.numbers(1)
+    before, after = _sides(n, 2, len(blocks))
+    rest = x.shape[1 + len(blocks) :]
+    x = t.pad(b, x, [0, *before, *[0] * len(rest)], [0, *after, *[0] * len(rest)])
+    counts = [size // block for size, block in zip(x.shape[1:], blocks)]
+    pairs = [size for pair in zip(counts, blocks, strict=True) for size in pair]
+    split = b.reshape(x, [x.shape[0], *pairs, math.prod(rest)])
+    moved = b.transpose(split, permutation=_blocks_first(len(blocks)))
+    return b.reshape(moved, [x.shape[0] * math.prod(blocks), *counts, *rest])
+
+
+@converts("BATCH_TO_SPACE_ND", moves=FIRST)
+def _(n: Call) -> Operand:
+    b, x, blocks = n.b, n.operand(0), n.numbers(1)
+    before, after = _sides(n, 2, len(blocks))
+    batch, counts = x.shape[0] // math.prod(blocks), x.shape[1 : 1 + len(blocks)]
+    rest = x.shape[1 + len(blocks) :]
+    split = b.reshape(x, [*blocks, batch, *counts, math.prod(rest)])
+    moved = b.transpose(split, permutation=np.argsort(_blocks_first(len(blocks))).tolist())
+    y = b.reshape(moved, [batch, *(count * block for count, block in zip(counts, blocks)), *rest])
+    for axis, (first, last) in enumerate(zip(before, after), 1):
+        y = t.narrow(b, y, axis, first, y.shape[axis] - first - last)
+    return y
