@@ -19,7 +19,7 @@ from webnn.backend._cache import Cache, source_digest
 from webnn.backend._geometry import window
 from webnn.backend._hooks import Format, hookimpl
 from webnn.backend._lowering import LoweringTable
-from webnn.backend._pieces import decompose
+from webnn.backend._pieces import decompose, simplify
 from webnn.backend._protocol import (
     API_VERSION,
     Backend,
@@ -31,6 +31,7 @@ from webnn.backend._protocol import (
     KernelTime,
     OpenDevice,
 )
+from webnn.backend._sharing import buffer_of, open_device_of, tensor_over
 from webnn.backend._subgraph import Subgraph
 from webnn.ops._definition import permutation, reordered
 from webnn.ops._window import WindowAxis
@@ -41,5 +42,6 @@ __all__ = [
     "KernelTime",
     "LoweringTable", "Node", "OpenDevice", "Options", "Shape", "Subgraph", "Value", "WindowAxis",
     "decompose", "describe", "hookimpl", "pack_four_bit", "permutation", "reordered", "replacing",
-    "require_memory", "source_digest", "unpack_four_bit", "value_range", "window",
+    "buffer_of", "open_device_of", "tensor_over",
+    "require_memory", "simplify", "source_digest", "unpack_four_bit", "value_range", "window",
 ]  # fmt: skip

@@ -1,8 +1,10 @@
 """What the backends that generate kernels share. It is not stable: see docs/compiler.md."""
 
+from webnn.compiler import fits
 from webnn.compiler.convolution import Convolution, Pooling
 from webnn.compiler.formula import Sink, Term
 from webnn.compiler.memory import plan_arena
+from webnn.compiler.packing import as_stencil, in_panels, tile_cycles, widened, with_dense_image
 from webnn.compiler.schedule import Scheduled, objection, schedule
 from webnn.compiler.spaces import abstracted, affines, arranged, by_stride, transformed
 from webnn.compiler.steps import (
@@ -16,14 +18,16 @@ from webnn.compiler.steps import (
     Stencil,
     copy,
     fill,
-    padded,
+    in_lines,
 )
+from webnn.compiler.titles import dimensions, flops, title
 from webnn.compiler.views import Affine, Bound, Storage, View
-from webnn.compiler.weights import derived_constant, release_pages
+from webnn.compiler.weights import Weights
 
 __all__ = [
     "Affine", "Bound", "Convolution", "Index", "Lookup", "Map", "Normalization", "Pooling",
     "Product", "Reduction", "Scatter", "Scheduled", "Sink", "Stencil", "Storage", "Term", "View",
-    "abstracted", "affines", "arranged", "by_stride", "copy", "derived_constant", "fill",
-    "objection", "padded", "plan_arena", "release_pages", "schedule", "transformed",
+    "Weights", "abstracted", "affines", "arranged", "as_stencil", "by_stride", "copy", "dimensions",
+    "fill", "fits", "flops", "in_lines", "in_panels", "objection", "plan_arena", "schedule",
+    "tile_cycles", "title", "transformed", "widened", "with_dense_image",
 ]  # fmt: skip

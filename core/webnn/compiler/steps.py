@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from webnn._types import Shape
 from webnn.compiler.formula import Formula, Sink
@@ -119,6 +120,22 @@ class Stencil:
     weights: View | None
     bounds: tuple[Bound, ...]
     sink: Sink
+
+
+Swept = TypeVar("Swept", bound=Reduction | Normalization)
+
+
+def in_lines(step: Swept) -> tuple[Swept, int, bool]:
+    """With the kept axes first and the swept ones last, each in the order of the source's memory.
+
+    Also gives how many are kept, and whether neighbours in memory belong to different lines.
+    """
+    source = step.source
+    axes = by_stride(source, (axis for axis, size in enumerate(source.shape) if size > 1))
+    kept, swept = [a for a in axes if a not in step.axes], [a for a in axes if a in step.axes]
+    step, ranks = arranged(step, kept, swept)
+    is_across = bool(kept) and axes[-1] == kept[-1]
+    return replace(step, axes=tuple(range(ranks[0], sum(ranks)))), ranks[0], is_across
 
 
 def copy(source: View, target: View) -> Map:

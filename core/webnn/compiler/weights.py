@@ -31,17 +31,28 @@ def release_pages(array: Array) -> None:
             owner.madvise(mmap.MADV_DONTNEED, start - slack, array.nbytes + slack)
 
 
-def derived_constant(
-    source: View | None, shape: Shape, data_type: str, fill: Callable[[Array], None]
-) -> Storage:
-    """A constant that `fill` makes from `source`, such as weights in a kernel's own order."""
+class Weights:
+    """The constants that one graph's kernels want beside the model's. Equal ones are made once."""
 
-    def fill_flat(flat: Array) -> None:
-        fill(flat.reshape(shape))
-        if source and source.storage.data is not None:
+    def __init__(self) -> None:
+        self._made: dict[tuple[View | None, Shape], Storage] = {}
+
+    def derived(
+        self, source: View, shape: Shape, data_type: str, fill: Callable[[Array], None]
+    ) -> View:
+        """What `fill` makes from `source` in an array of zeros, when the graph is linked."""
+
+        def fill_flat(flat: Array) -> None:
+            fill(flat.reshape(shape))
+            assert source.storage.data is not None
             release_pages(source.storage.data)
 
-    return Storage(math.prod(shape), data_type, fill=fill_flat)
+        made = Storage(math.prod(shape), data_type, fill=fill_flat)
+        return View.of(self._made.setdefault((source, shape), made), shape)
+
+    def zeros(self, size: int) -> View:
+        made = Storage(size, "float32", fill=lambda _: None)
+        return View.of(self._made.setdefault((None, (size,)), made), (size,))
 
 
 def with_constant_weights(subgraph: Subgraph) -> list[Node]:

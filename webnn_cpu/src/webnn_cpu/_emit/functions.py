@@ -1,25 +1,15 @@
-"""Vector mathematics in float32. The polynomials are minimax fits, lowest power first."""
+"""Vector mathematics in float32."""
 
 import math
 from collections.abc import Sequence
 
+from webnn.compiler import fits
 from webnn_cpu._emit.code import Variable
 from webnn_cpu._emit.registers import Reg, bits, fma, intrinsic, ir_type, maximum, minimum, select
 
 _LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # n * high is exact
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _TINY = 2.0**-126
-
-_EXP = (1, 0.999999707, 0.499991493, 0.166676365, 0.0418979651, 0.00829030823)  # |x| < ln(2) / 2
-_EXP2 = (1, 0.693146978, 0.240222421, 0.0555073374, 0.00967151281, 0.00132647272)  # |x| < 1 / 2
-_ERF = (1.12837912, -0.376122094, 0.112768095, -0.0264662414, 0.00427135562)  # erf(x) / x in x²
-_TANH = (1, -0.333329575, 0.133209419, -0.0526841438, 0.0164587587)  # tanh(x) / x in x²
-# The base-2 logarithm of the normal distribution's tail, from 0 to _TAIL_END.
-_TAIL = (
-    -1, -1.15111238, -0.459143603, -0.0526886337, 0.00732811459, -0.000324772431, -0.000117093079,
-    2.79224913e-05, -2.55846566e-06, 8.67298933e-08,
-)  # fmt: skip
-_TAIL_END = 12
 
 
 def polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
@@ -38,7 +28,9 @@ def _reduced(x: Reg) -> tuple[Reg, Reg]:
     """n in the low bits, and exp(x) / 2**n."""
     shifted = fma(x, math.log2(math.e), _ROUNDER)
     n = shifted - _ROUNDER
-    return shifted.reinterpret("int32"), polynomial(fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)), _EXP)
+    return shifted.reinterpret("int32"), polynomial(
+        fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)), fits.EXP
+    )
 
 
 def exp(x: Reg) -> Reg:
@@ -89,24 +81,24 @@ def sigmoid(x: Reg) -> Reg:
 def tanh(x: Reg) -> Reg:
     tail = decay(abs(x) * -2)
     far = intrinsic("copysign", (1 - tail) / (1 + tail), x)
-    return select(abs(x) < 0.55, x * polynomial(x * x, _TANH), far)
+    return select(abs(x) < 0.55, x * polynomial(x * x, fits.TANH), far)
 
 
 def _normal_tail(size: Reg) -> Reg:
-    power = polynomial(minimum(size, _TAIL_END), _TAIL)
+    power = polynomial(minimum(size, fits.TAIL_END), fits.TAIL)
     shifted = power + _ROUNDER
-    mantissa = polynomial(power - (shifted - _ROUNDER), _EXP2)
+    mantissa = polynomial(power - (shifted - _ROUNDER), fits.EXP2)
     return mantissa * _power_of_two(shifted.reinterpret("int32"))
 
 
 def erf(x: Reg) -> Reg:
     far = intrinsic("copysign", fma(_normal_tail(abs(x) * math.sqrt(2)), -2, 1), x)
-    return select(x * x < 0.5, x * polynomial(x * x, _ERF), far)
+    return select(x * x < 0.5, x * polynomial(x * x, fits.ERF), far)
 
 
 def gelu(x: Reg) -> Reg:
     tail = _normal_tail(abs(x))
-    return x * select(x < 0, select(x < -_TAIL_END, 0, tail), 1 - tail)
+    return x * select(x < 0, select(x < -fits.TAIL_END, 0, tail), 1 - tail)
 
 
 def round_even(x: Reg) -> Reg:

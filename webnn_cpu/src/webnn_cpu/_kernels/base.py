@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
-from webnn.backend import Array
-from webnn.compiler import Sink, Storage, View, derived_constant
+from webnn.compiler import Sink, View, Weights
 from webnn_cpu._emit import Code, Cursor, Int, Outlet, Reg
 from webnn_cpu._target import Target
 
@@ -21,7 +19,7 @@ class Planner:
     target: Target
     threads: int
     exact: bool
-    _weights: dict[Hashable, Storage] = field(default_factory=dict)
+    weights: Weights = field(default_factory=Weights)
 
     def tasks(self, cycles: float, most: int) -> int:
         """How many tasks to make of some work, which has `most` indivisible items."""
@@ -29,13 +27,6 @@ class Planner:
             return 1
         count = min(int(cycles // _TASK_CYCLES), self.threads * _TASKS_PER_THREAD)
         return max(min(count - count % self.threads if count > self.threads else count, most), 1)
-
-    def weights(
-        self, key: Hashable, shape: tuple[int, ...], data_type: str, fill: Callable[[Array], None]
-    ) -> View:
-        """A constant that is written when the graph is linked. Equal keys share it."""
-        made = derived_constant(key if isinstance(key, View) else None, shape, data_type, fill)
-        return View.of(self._weights.setdefault((key, shape), made), shape)
 
 
 class Frame:
@@ -77,7 +68,3 @@ class Kernel:
 
     def emit(self, frame: Frame) -> None:
         raise NotImplementedError
-
-
-def dimensions(*sizes: int) -> str:
-    return "x".join(map(str, sizes))

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from webnn.compiler import Index, Lookup, Map, Scatter, affines, arranged, by_stride
+from webnn.compiler import Index, Lookup, Map, Scatter, affines, arranged, by_stride, title
 from webnn_cpu._emit import Cursor, Int, Reg, maximum, minimum, select
 from webnn_cpu._emit.operators import cost
-from webnn_cpu._kernels.base import Frame, Kernel, Planner, dimensions
+from webnn_cpu._kernels.base import Frame, Kernel, Planner
 
 _RUN = 2048
 _TRANSPOSED_RUN = 16  # a cache line of results, from as many lines of the operand
@@ -31,10 +31,7 @@ class Elementwise(Kernel):
 
     @property
     def title(self) -> str:
-        name = type(self.step).__name__.lower()
-        if isinstance(self.step, Map) and len(self.step.sink.terms) == 1:
-            name = "transpose" if self.transposes else "copy" if self.step.sink.operands else "fill"
-        return f"{name} {dimensions(*affines(self.step)[0].shape)}"
+        return title(self.step)
 
     def _vectors(self, frame: Frame) -> Iterator[tuple[tuple[Int, ...], int]]:
         code, (*outer, size) = frame.code, affines(self.step)[0].shape

@@ -6,17 +6,15 @@ is turned to a run of zeros wherever its window is in the padding.
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from operator import and_
 
-from webnn.backend import Array
-from webnn.compiler import Product, View, copy, fill
+from webnn.compiler import Product, View, flops, in_panels, title, widened
 from webnn_cpu._emit import Cursor, Int, Outlet, Reg, position
 from webnn_cpu._emit.operators import cost
 from webnn_cpu._kernels import elementwise
-from webnn_cpu._kernels.base import Frame, Kernel, Planner, dimensions
+from webnn_cpu._kernels.base import Frame, Kernel, Planner
 from webnn_cpu._kernels.tiles import Prefetcher, Rows, Tile, best_tile, cycles_per_depth
 
 _INLINE_FORMULA = 12  # a costlier one is emitted for one row, and looped over the tile
@@ -53,12 +51,11 @@ class Multiply(Kernel):
 
     @property
     def title(self) -> str:
-        batch, *sizes = self.step.sizes
-        return f"product {dimensions(*[batch] * (batch > 1), *sizes)}"
+        return title(self.step)
 
     @property
     def flops(self) -> int:
-        return 2 * self.step.a.size
+        return flops(self.step)
 
     @property
     def scratch_floats(self) -> int:
@@ -158,60 +155,9 @@ class Multiply(Kernel):
                 write_row(outlet.at(*place[axis:], axis=axis), vectors)
 
 
-def _panel_pairs(b: View, packed: View) -> list[tuple[View, View]]:
-    """Parts of `b`, as [batch, depth, columns], and their places in [batch, depth, panel, lane]."""
-    axis, width = len(b.shape) - 1, packed.shape[-1]
-    whole, rest = divmod(b.shape[-1], width)
-    pairs = []
-    if whole:
-        source = b.sliced(axis, 0, whole * width).split(axis, whole, width)
-        pairs.append((source, packed.sliced(axis, 0, whole)))
-    if rest:
-        source = b.sliced(axis, whole * width, rest).split(axis, 1, rest)
-        pairs.append((source, packed.sliced(axis, whole, 1).sliced(axis + 1, 0, rest)))
-    return pairs
-
-
-def _packed(step: Product, width: int, planner: Planner) -> tuple[list[Kernel], View, int]:
-    """Kernels that pack `b` if it is no constant, its packed view, and the panels' stride."""
-    batch, _, depth = step.shapes
-    rank, columns = len(step.b.shape), step.b.shape[-1]
-    axes = [*range(len(batch)), *range(rank - 1 - len(depth), rank)]
-    b, shape = step.b.permuted(axes), (*batch, -(-columns // width), *depth, width)
-    panel_last = [*range(len(batch)), *range(len(batch) + 1, len(shape) - 1), len(batch), -1]
-    kernels: list[Kernel] = []
-    if b.storage.data is not None:
-
-        def pack(target: Array) -> None:
-            for source, place in _panel_pairs(b, View.constant(target).permuted(panel_last)):
-                place.array()[...] = source.array()
-
-        packed = planner.weights(b, shape, b.data_type, pack).permuted(panel_last)
-    else:
-        packed = View.temporary(shape, "float32").permuted(panel_last)
-        steps = [copy(source, place) for source, place in _panel_pairs(b, packed)]
-        if rest := columns % width:  # leftovers in spare lanes could be slow denormals
-            last = packed.sliced(len(shape) - 2, columns // width, 1)
-            steps.append(fill(last.sliced(len(shape) - 1, rest, width - rest)))
-        kernels = [kernel for each in steps for kernel in elementwise.plan(each, planner)]
-    view = packed.permuted([*range(len(shape) - 2), -1]).spread(step.b.shape, axes)
-    return kernels, view, math.prod(depth) * width
-
-
-def _widened(step: Product, planner: Planner) -> tuple[list[Kernel], Product]:
-    """With `a` in float32, since every column would convert each of its elements again."""
-    axes = [axis for axis, stride in enumerate(step.a.strides) if stride]
-    a = step.a.permuted(axes)
-    wide = View.temporary(a.shape, "float32")
-    return elementwise.plan(copy(a, wide), planner), replace(
-        step, a=wide.spread(step.a.shape, axes)
-    )
-
-
 def plan(step: Product, planner: Planner) -> list[Kernel]:
-    target, kernels = planner.target, list[Kernel]()
-    if step.a.data_type != "float32":
-        kernels, step = _widened(step, planner)
+    target = planner.target
+    copies, step = widened(step)
     batch, size, depth, columns = step.sizes
     rows, vectors = best_tile(size, columns, target)
     width, is_constant = vectors * target.lanes, step.b.storage.data is not None
@@ -223,8 +169,9 @@ def plan(step: Product, planner: Planner) -> list[Kernel]:
     ):
         panel_stride = width  # too few rows would read it for packing to pay
     else:
-        packing, b, panel_stride = _packed(step, width, planner)
-        kernels, step = kernels + packing, replace(step, b=b)
+        packing, step, panel_stride = in_panels(step, width, planner.weights)
+        copies += packing
+    kernels = [kernel for each in copies for kernel in elementwise.plan(each, planner)]
 
     panels, panel_bytes = -(-columns // width), depth * width * step.b.itemsize
     cycles = (
@@ -240,9 +187,7 @@ def plan(step: Product, planner: Planner) -> list[Kernel]:
     if column_blocks > 1:  # each block of rows is read again, so it should stay in the cache
         row_blocks = max(row_blocks, size * depth * 4 // (4 * target.level2_bytes))
     row_blocks = min(row_blocks, rows.count)
-    zeros = None
-    if step.bounds:
-        zeros = planner.weights("zeros", (step.shapes[2][-1],), "float32", lambda _: None)
+    zeros = planner.weights.zeros(step.shapes[2][-1]) if step.bounds else None
     prefetches = is_constant and column_blocks > 1 and rows.count > 1
     blocking = (row_blocks, block_panels, splits_columns, prefetches)
     return [*kernels, Multiply(step, zeros, rows, width, panel_stride, *blocking)]

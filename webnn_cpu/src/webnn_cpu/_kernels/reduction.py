@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from webnn.backend import value_range
-from webnn.compiler import Normalization, Reduction, arranged, by_stride
+from webnn.compiler import Normalization, Reduction, arranged, in_lines, title
 from webnn_cpu._emit import Code, Cursor, Int, Outlet, Reg, Variable, functions, maximum, minimum
 from webnn_cpu._emit.conversions import held_kind
 from webnn_cpu._emit.operators import cost
 from webnn_cpu._emit.registers import intrinsic
-from webnn_cpu._kernels.base import Frame, Kernel, Planner, dimensions
+from webnn_cpu._kernels.base import Frame, Kernel, Planner
 
 _CHAINS = 4  # registers of totals, which hide the latency of an addition
 _LONG_SUM = 1024  # additions in one lane, past which float32 would lose digits
@@ -125,7 +125,7 @@ class Sweep(Kernel):
 
     @property
     def title(self) -> str:
-        return f"{self.step.kind} {dimensions(*self.step.source.shape)}"
+        return title(self.step)
 
     def emit(self, frame: Frame) -> None:
         code, step, shape = frame.code, self.step, self.step.source.shape
@@ -147,19 +147,14 @@ class Sweep(Kernel):
 
 
 def plan(step: Reduction | Normalization, planner: Planner) -> list[Kernel]:
-    source = step.source
-    axes = by_stride(source, (axis for axis, size in enumerate(source.shape) if size > 1))
-    kept, swept = [a for a in axes if a not in step.axes], [a for a in axes if a in step.axes]
-    width = None
-    if kept and axes[-1] == kept[-1]:
-        step, ranks = arranged(step, kept, swept)
-        last = ranks[0] - 1
-        step, ranks = arranged(step, range(last), range(last + 1, sum(ranks)), [last])
+    step, kept, is_across = in_lines(step)
+    rank, width = len(step.source.shape), None
+    ranks = [kept, rank - kept]
+    if is_across:
+        step, ranks = arranged(step, range(kept - 1), range(kept, rank), [kept - 1])
         width = planner.target.lanes * (_CHAINS if isinstance(step, Reduction) else 2)
-    else:
-        step, ranks = arranged(step, kept, swept)
     shape = step.source.shape
     items = math.prod(shape[: ranks[0]]) * (-(-shape[-1] // width) if width else 1)
     passes = 1 if isinstance(step, Reduction) else 6 + cost(step.sink.terms) / 4
-    parts = planner.tasks(source.size * passes / 4, items)
+    parts = planner.tasks(step.source.size * passes / 4, items)
     return [Sweep(step, ranks[0], ranks[1], width, parts)]

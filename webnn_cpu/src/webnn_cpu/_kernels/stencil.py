@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from webnn.backend import value_range
-from webnn.compiler import Bound, Stencil
+from webnn.compiler import Bound, Stencil, flops, title
 from webnn_cpu._emit import Code, Cursor, Int, Reg, Variable, fma, maximum, minimum, select
 from webnn_cpu._emit.conversions import held_kind
 from webnn_cpu._emit.operators import cost
 from webnn_cpu._emit.registers import intrinsic
-from webnn_cpu._kernels.base import Frame, Kernel, Planner, dimensions
+from webnn_cpu._kernels.base import Frame, Kernel, Planner
 
 _Y, _X, _TAP_Y, _TAP_X = 1, 2, 3, 4
 _MAX_UNROLLED_TAPS = 16
@@ -64,12 +64,11 @@ class Slide(Kernel):
 
     @property
     def title(self) -> str:
-        name = "depthwise" if self.step.weights else f"{self.step.kind} pool"
-        return f"{name} {dimensions(*self.step.source.shape)}"
+        return title(self.step)
 
     @property
     def flops(self) -> int:
-        return 2 * self.step.source.size if self.step.weights else 0
+        return flops(self.step)
 
     def _tiles(self, code: Code) -> Iterator[tuple[Int, Inside | None]]:
         if self.tile is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from webnn.compiler import tile_cycles
 from webnn_cpu._emit import Code, Cursor, Int, Reg, Variable, fma, minimum
 from webnn_cpu._target import Target
 
@@ -12,7 +13,6 @@ LINE_BYTES = 64
 _UNROLL = 4
 _MAX_ROWS = 8  # each may need a pointer of its own
 _MAX_VECTORS = 8
-_LATENCY = 4  # of a multiply-add, in cycles; two start in each cycle, as do two loads
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,10 @@ class Rows:
             yield (index * height, height) if is_tall else (index * (height - 1) + tall, height - 1)
 
 
-def _tile_cycles(height: int, vectors: int) -> float:
-    # Columns come from further away than rows do, which decides between otherwise equal tiles.
-    return max(height * vectors / 2, (height + vectors) / 2 * 1.2, _LATENCY * 1.1) + vectors / 20
-
-
 def cycles_per_depth(rows: Rows, vectors: int, columns: int, target: Target) -> float:
     panels, rest = divmod(-(-columns // target.lanes), vectors)
     return sum(
-        count * (panels * _tile_cycles(height, vectors) + bool(rest) * _tile_cycles(height, rest))
+        count * (panels * tile_cycles(height, vectors) + bool(rest) * tile_cycles(height, rest))
         for height, count in ((rows.height, rows.tall), (rows.height - 1, rows.count - rows.tall))
     )
 

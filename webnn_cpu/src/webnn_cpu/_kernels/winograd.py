@@ -14,9 +14,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from webnn.backend import Array
-from webnn.compiler import Convolution, Sink, View
+from webnn.compiler import Convolution, Sink, View, dimensions
 from webnn_cpu._emit import Cursor, Int, Reg, fma
-from webnn_cpu._kernels.base import Frame, Kernel, Planner, dimensions
+from webnn_cpu._kernels.base import Frame, Kernel, Planner
 from webnn_cpu._kernels.tiles import Prefetcher, Rows, Tile, best_tile, cycles_per_depth
 
 _MIN_CHANNELS = 16
@@ -269,12 +269,12 @@ def _weights(filter: View, size: int, width: int, planner: Planner) -> View:
             np.matmul(matrix, taps.reshape(9, -1), out=panel.reshape(len(matrix), -1))
 
     shape = (-(-features // width), (size + 2) ** 2, channels, width)
-    return planner.weights(filter, shape, "float32", transform)
+    return planner.weights.derived(filter, shape, "float32", transform)
 
 
 def plan(step: Convolution, size: int, planner: Planner) -> list[Kernel]:
     target, (_, _, channels, features) = planner.target, step.filter.shape
-    zeros = planner.weights("zeros", (channels,), "float32", lambda _: None)
+    zeros = planner.weights.zeros(channels)
     before = step.window[0].before, step.window[1].before
     tiling = _Tiling(step.image, zeros, before, size, _grid(step, size))
     rows, vectors = best_tile(tiling.count, features, target)

@@ -1,0 +1,28 @@
+"""For a backend that lets its tensors share memory with its engine's own arrays."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from webnn._tensor import Tensor
+from webnn._types import Descriptor
+from webnn.backend._protocol import Buffer, OpenDevice
+
+if TYPE_CHECKING:
+    from webnn._context import Context
+
+
+def open_device_of(context: Context) -> OpenDevice:
+    """What the backend's `open` gave for this context."""
+    return context._require_alive().opened
+
+
+def buffer_of(tensor: Tensor) -> Buffer | None:
+    """A tensor's memory on the device, or None where it lies on the host."""
+    storage = tensor._storage_for(None, "the tensor")
+    return storage if isinstance(storage, Buffer) else None
+
+
+def tensor_over(context: Context, descriptor: Descriptor, buffer: Buffer) -> Tensor:
+    """A readable and writable tensor whose memory is `buffer`."""
+    return context._owning(Tensor(context, descriptor, buffer, readable=True, writable=True))
