@@ -6,14 +6,14 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from webnn import _arguments as parse
-from webnn import _selection
+from webnn import _process, _selection
 from webnn._arrays import check_destination, conform, snapshot
 from webnn._errors import (
     Error,
@@ -79,13 +79,26 @@ def create_context(
     if backend is None and device is None and kind == "default" and accelerated:
         device = os.environ.get("WEBNN_DEVICE") or None
     request = _selection.Request(kind, accelerated, backend, device, fallback)
-    return Context(_selection.select(request, options), options, fallback)
+    call = _process.begin_call()
+    try:
+        return Context(_selection.select(request, options), options, fallback)
+    finally:
+        _process.end_call(call)
 
 
-async def _in_thread(function: Callable[[], T]) -> T:
+async def _in_thread(function: Callable[[], T], out: object = None) -> T:
+    """A device cannot be stopped, so a cancelled call that writes to `out` is waited for."""
     import asyncio  # slow to import, and already loaded for anyone who gets here
 
-    return await asyncio.to_thread(function)
+    if out is None:
+        return await asyncio.to_thread(function)
+    call = asyncio.get_running_loop().run_in_executor(None, function)
+    try:
+        return await asyncio.shield(call)
+    finally:
+        while not call.done():
+            with suppress(asyncio.CancelledError):  # the first one is on its way out
+                await asyncio.wait([call])
 
 
 def _is_direct(array: Array) -> bool:
@@ -104,6 +117,7 @@ class Context(Resource):
         self._lost: str | None = None
         self._resources = weakref.WeakSet[Resource]()
         self._timeline = threading.RLock()  # keeps writes, dispatches and reads in order
+        _process.inheritables.add(self)
 
     @property
     def device(self) -> Device:
@@ -268,11 +282,11 @@ class Context(Resource):
         self, graph: Graph, inputs: Mapping[str, Any], *, out: Mapping[str, Array] | None = None
     ) -> dict[str, Array]:
         """`compute`, without blocking the event loop. Leave the arrays alone until it is done."""
-        return await _in_thread(lambda: self.compute(graph, inputs, out=out))
+        return await _in_thread(lambda: self.compute(graph, inputs, out=out), out)
 
     async def read_tensor_async(self, tensor: Tensor, *, out: Array | None = None) -> Array:
         """`read_tensor`, without blocking the event loop."""
-        return await _in_thread(lambda: self.read_tensor(tensor, out=out))
+        return await _in_thread(lambda: self.read_tensor(tensor, out=out), out)
 
     def destroy(self) -> None:
         """Destroy the context with its graphs and tensors. Calls in flight finish first."""
@@ -284,6 +298,14 @@ class Context(Resource):
             self._target, self._fallback_targets = None, {}
             for resource in list(self._resources):
                 resource.destroy()
+
+    def _after_fork(self) -> None:
+        self._timeline = threading.RLock()
+        for target in filter(None, (self._target, *self._fallback_targets.values())):
+            if objection := _process.fork_objection(target.device.backend):
+                _process.abandon([vars(each).copy() for each in (self, *self._resources)])
+                self._lose(objection)
+                return
 
     def _require_alive(self) -> Target:
         target = self._target
@@ -300,6 +322,7 @@ class Context(Resource):
 
     @contextmanager
     def _guarded(self, action: str) -> Iterator[None]:
+        call = _process.begin_call()
         try:
             yield
         except DeviceLost as error:
@@ -311,6 +334,8 @@ class Context(Resource):
             raise OperationError(
                 f"{self._device.id} could not {action}: {describe(error)}"
             ) from error
+        finally:
+            _process.end_call(call)
 
     def _fallbacks(self) -> Iterator[Target]:
         targets = self._fallback_targets

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from webnn._model import Model, Value, last_uses
 from webnn._passes.rewriter import copy_of
 from webnn._placement import Placement, Placer, Target
 from webnn._placement.partition import partition
+from webnn._process import begin_call, end_call, inheritables, release
 from webnn._reference import ReferenceExecutable
 from webnn.backend import Buffer, Executable, KernelTime, Subgraph
 
@@ -30,16 +32,22 @@ class Step:
     outputs: tuple[int, ...]
 
 
-def _taking_turns(executable: Executable) -> Callable[[Sequence[Any], Sequence[Any]], None]:
-    if getattr(executable, "reentrant", False):
-        return executable.run
-    lock, run = threading.Lock(), executable.run
+class _TakingTurns:
+    def __init__(self, executable: Executable) -> None:
+        self._lock, self._run = threading.Lock(), executable.run
+        inheritables.add(self)
 
-    def locked(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        with lock:
-            run(inputs, outputs)
+    def _after_fork(self) -> None:
+        self._lock = threading.Lock()
 
-    return locked
+    def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        with self._lock:
+            self._run(inputs, outputs)
+
+
+def _runner(executable: Executable) -> Callable[[Sequence[Any], Sequence[Any]], None]:
+    is_reentrant = getattr(executable, "reentrant", False)
+    return executable.run if is_reentrant else _TakingTurns(executable).run
 
 
 class Program:
@@ -63,17 +71,19 @@ class Program:
             Step(
                 target,
                 executable,
-                _taking_turns(executable),
+                _runner(executable),
                 tuple(slot[value] for value in part.inputs),
                 tuple(slot[value] for value in part.outputs),
             )
             for target, part, executable in parts
         ]
+        weakref.finalize(self, release, self.steps).atexit = False
 
     def run(self, tensors: list[Any]) -> None:
         """Run on the model's inputs followed by its outputs: arrays, or the device's buffers."""
         tensors = tensors + self._spare
         for step in self.steps:
+            call = begin_call()
             try:
                 if self._spare or step.target is not self._primary:
                     self._run_staged(step, tensors)
@@ -84,6 +94,8 @@ class Program:
             except Exception as error:
                 where = step.target.device.id if step.target else "converting a tensor"
                 raise OperationError(f"{where} failed: {describe(error)}") from error
+            finally:
+                end_call(call)
 
     def profile(self, arrays: list[Any]) -> list[KernelTime]:
         """As `run` on arrays, from one thread only, and give the time of each kernel."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from webnn import _plugins, _reference
 from webnn._errors import NotSupportedError, ValidationError, describe, warn_of_fallback
 from webnn._placement import Target
+from webnn._process import fork_objection
 from webnn.backend import Backend, Device, DeviceOptions
 
 _FASTEST_FIRST = ("discrete", "integrated", "cpu", "npu")
@@ -132,6 +133,8 @@ def _ranked(
 
 
 def open_target(backend: Backend, device: Device, options: DeviceOptions) -> Target:
+    if objection := fork_objection(backend.name):
+        raise NotSupportedError(objection)
     try:
         return Target(device, backend.open(device, options), options.precision)
     except Exception as error:

@@ -92,6 +92,7 @@ class ReferenceBackend(Backend):
     name = NAME
     api_version = API_VERSION
     priority = 0
+    survives_fork = True
 
     def devices(self) -> list[Device]:
         return [DEVICE]

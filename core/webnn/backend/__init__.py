@@ -39,9 +39,8 @@ from webnn.ops._window import WindowAxis
 __all__ = [
     "ALL_TYPES", "API_VERSION", "FLOATS", "FOUR_BIT", "INTEGERS", "Array", "Backend", "Buffer",
     "Cache", "Descriptor", "Device", "DeviceLost", "DeviceOptions", "Executable", "Format",
-    "KernelTime",
-    "LoweringTable", "Node", "OpenDevice", "Options", "Shape", "Subgraph", "Value", "WindowAxis",
-    "decompose", "describe", "hookimpl", "pack_four_bit", "permutation", "reordered", "replacing",
-    "buffer_of", "open_device_of", "tensor_over",
-    "require_memory", "simplify", "source_digest", "unpack_four_bit", "value_range", "window",
+    "KernelTime", "LoweringTable", "Node", "OpenDevice", "Options", "Shape", "Subgraph", "Value",
+    "WindowAxis", "buffer_of", "decompose", "describe", "hookimpl", "open_device_of",
+    "pack_four_bit", "permutation", "reordered", "replacing", "require_memory", "simplify",
+    "source_digest", "tensor_over", "unpack_four_bit", "value_range", "window",
 ]  # fmt: skip

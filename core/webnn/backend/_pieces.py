@@ -1,7 +1,7 @@
-"""Decomposition for exporters, whose nodes the core does not place."""
+"""The core's rewrites, for exporters, whose nodes the core does not place."""
 
 from webnn._errors import ValidationError
-from webnn._model import Node
+from webnn._model import Model, Node
 from webnn.ops import PRIMITIVES
 
 
@@ -15,3 +15,14 @@ def decompose(node: Node) -> list[Node]:
     if node.operator in PRIMITIVES:
         raise ValidationError(f"{node} is a primitive, and has no decomposition")
     return target.decompose(node)
+
+
+def simplify(
+    model: Model, missing_integers: frozenset[str] = frozenset()
+) -> tuple[Model, frozenset[Node]]:
+    """The model as a device without those types gets it, and its nodes that only convert them."""
+    from webnn._passes import simplified  # these import this package
+    from webnn._placement.narrowing import narrowed
+
+    narrowing = narrowed(simplified(model), missing_integers)
+    return narrowing.model, frozenset(narrowing.edges)

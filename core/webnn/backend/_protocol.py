@@ -120,6 +120,10 @@ class Backend(ABC):
     api_version: int
     priority: int = 10
 
+    survives_fork: bool = False
+    """Whether it works in a forked child of a process that has started it, whatever the parent's
+    other threads were doing. If not, the core refuses it there."""
+
     @abstractmethod
     def devices(self) -> Sequence[Device]:
         """The devices present. If none is, raise `NotSupportedError` with the cause and fix."""
