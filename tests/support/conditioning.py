@@ -92,10 +92,17 @@ def _repeats_a_target(node, x, indices):
 def _is_unspecified(node, arrays):
     operator, x = node.operator, arrays[0]
     floats = [array for array in arrays if _is_float(array)]
-    if operator in _NAN_UNSPECIFIED and any(np.isnan(array).any() for array in floats):
+    orders = operator in _NAN_UNSPECIFIED or "relu" in node.options.get("activations", ())
+    if orders and any(np.isnan(array).any() for array in floats):
         return True
     if operator in _FINITE_ONLY and any(np.isinf(array).any() for array in floats):
         return True
+    if operator is ops.resample2d and node.options.mode == "linear" and np.isnan(x).any():
+        return True  # engines spread it to neighbours whose weight is 0
+    if operator is ops.reduce_product and floats:  # in some order, part of it leaves the range
+        logs = np.nan_to_num(np.log(np.abs(x)), posinf=0, neginf=0)
+        reach = max(np.maximum(sign * logs, 0).sum(node.options.axes).max() for sign in (1, -1))
+        return reach > -np.log(np.finfo(np.float32).tiny)
     if operator is ops.cast and floats and node.output.data_type not in FLOATS:
         lowest, highest = value_range(node.output.data_type)
         return not ((x > lowest - 1) & (x < highest + 1)).all()

@@ -78,7 +78,7 @@ def _smaller(model, sample):
     nodes, outputs = model.nodes, list(model.output_values.values())
     for node in nodes:
         for value in node.outputs:
-            if outputs != [value]:
+            if len(outputs) > 1 or node is not nodes[-1]:
                 yield _part(nodes, [value])
     for index in range(len(outputs) if len(outputs) > 2 else 0):
         yield _part(nodes, outputs[:index] + outputs[index + 1 :])

@@ -16,7 +16,7 @@ def _rounded(net: Net, x: Port) -> Port:
 
 def _rounded_to_float16(net: Net, x: Port) -> Port:
     """The nearest float16, still as float32."""
-    size = net.emit("Abs", x)
+    size = net.absolute(x)
     # Veltkamp's split keeps the top 11 bits. The product is exact, so fusing it changes nothing.
     spread = net.emit("Add", net.emit("Multiply", x, 2**13), x)
     normal = net.emit("Subtract", spread, net.emit("Subtract", spread, x))

@@ -15,8 +15,8 @@ _EXTREMES = {ops.max: "Maximum", ops.min: "Minimum"}
 _COMPARISONS = {
     ops.equal: "Equal",
     ops.not_equal: "NotEqual",
-    ops.greater: "Greater",
-    ops.greater_or_equal: "GreaterEqual",
+    ops.greater: "Less",  # with the operands exchanged: OpenVINO's greater is "not less or equal"
+    ops.greater_or_equal: "LessEqual",
     ops.lesser: "Less",
     ops.lesser_or_equal: "LessEqual",
 }
@@ -87,6 +87,8 @@ def _(net: Net, node: Node, a: Port, b: Port) -> Port:
     # A product with the reciprocal fuses with its neighbours, and is exact for powers of two.
     if divisor is not None and np.all(np.abs(np.frexp(divisor)[0]) == 0.5):
         return net.emit("Divide", a, b)
+    if node.inputs[0] not in net.variables:  # fused into what computes b, it would give b / a
+        a = net.emit("Select", net.emit("Equal", b, b), a, b)
     return net.quotient(a, b)
 
 
@@ -100,6 +102,8 @@ def _(net: Net, node: Node, *operands: Port) -> Port:
 @lower(*_COMPARISONS)
 def _(net: Net, node: Node, *operands: Port) -> Port:
     kind = node.inputs[0].data_type
+    if node.operator in (ops.greater, ops.greater_or_equal):
+        operands = operands[::-1]
     y = net.emit(_COMPARISONS[node.operator], *(ordered(net, x, kind) for x in operands))
     return net.convert(y, "uint8")
 
@@ -116,6 +120,9 @@ def _(net: Net, node: Node, *operands: Port) -> Port:
 
 @lower(ops.where)
 def _(net: Net, node: Node, condition: Port, a: Port, b: Port) -> Port:
+    known = node.inputs[0].constant
+    if known is not None and known.all() == known.any():  # OpenVINO can crash as it finds this out
+        return net.expand(a if known.all() else b, node.output.shape)
     return net.emit("Select", _is_true(net, condition), a, b)
 
 
@@ -128,7 +135,7 @@ def _(net: Net, node: Node, x: Port) -> Port:
 @lower(ops.abs)
 def _(net: Net, node: Node, x: Port) -> Port:
     kind = node.output.data_type
-    return wrapped(net, net.emit("Abs", widened(net, x, kind)), kind)
+    return wrapped(net, net.absolute(widened(net, x, kind)), kind)
 
 
 @lower(ops.round_even)
@@ -167,7 +174,7 @@ def _is_product(net: Net, value: Value) -> bool:
 
 def _normal_tail(net: Net, x: Port) -> Port:
     """The chance that a standard normal variable exceeds |x|."""
-    t = net.quotient(net.like(x, 4), net.emit("Add", net.emit("Abs", x), 4))
+    t = net.quotient(net.like(x, 4), net.emit("Add", net.absolute(x), 4))
     series = net.emit("Multiply", t, _TAIL_SERIES[0])
     for coefficient in _TAIL_SERIES[1:]:
         series = net.emit("Multiply", net.emit("Add", series, coefficient), t)
@@ -179,8 +186,11 @@ def _normal_tail(net: Net, x: Port) -> Port:
 def _(net: Net, node: Node, x: Port) -> Port:
     # Gelu's error is absolute, and takes the digits of a small result. After a product, into which
     # it fuses, that is no more than the sum's own rounding.
-    if node.output.data_type == "float16" or _is_product(net, node.inputs[0]):
-        return net.emit("Gelu", x, approximation_mode="ERF")
+    y = net.emit("Gelu", x, approximation_mode="ERF")
+    if _is_product(net, node.inputs[0]):
+        return y
+    if node.output.data_type == "float16":  # Gelu makes NaN of infinity
+        return net.emit("Select", net.emit("Less", x, 8), y, x)
     tail = _normal_tail(net, x)
     below = net.emit("Select", net.emit("Less", x, 0), tail, net.emit("Subtract", 1, tail))
     return net.emit("Multiply", x, below)

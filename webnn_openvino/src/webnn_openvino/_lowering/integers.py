@@ -40,7 +40,7 @@ def unordered(net: Net, x: Port, data_type: str) -> Port:
 
 def truncated(net: Net, x: Port) -> Port:
     """A float as int32. The rounding is spelled out, since the conversion may be dropped."""
-    whole = net.emit("Multiply", net.emit("Sign", x), net.emit("Floor", net.emit("Abs", x)))
+    whole = net.emit("Multiply", net.emit("Sign", x), net.emit("Floor", net.absolute(x)))
     return net.convert(whole, "int32")
 
 

@@ -47,6 +47,13 @@ def _geometry(node: Node) -> dict[str, Any]:
     }
 
 
+def _mishandles_strides(node: Node) -> bool:
+    """OpenVINO moves a 1x1 filter's strides before the padding, and misreads for a lone column."""
+    rows, columns = window(node)
+    is_pointwise = rows.taps == columns.taps == 1 and max(node.options.strides) > 1
+    return (is_pointwise and any(node.options.padding)) or columns.count == 1 < columns.stride
+
+
 @lower(ops.conv2d, ops.conv_transpose2d)
 def _(net: Net, node: Node, x: Port, filter: Port, bias: Port | None) -> Port:
     options, attributes = node.options, _geometry(node)
@@ -59,7 +66,14 @@ def _(net: Net, node: Node, x: Port, filter: Port, bias: Port | None) -> Port:
         operation = f"Group{operation}"
         first, *rest = filter.shape
         filter = net.reshape(filter, [options.groups, first // options.groups, *rest])
-    y = net.emit(operation, net.relaid(x, options.input_layout, "nchw"), filter, **attributes)
+    x = net.channels_first(node, x, options.input_layout)
+    if node.operator is ops.conv2d and _mishandles_strides(node):
+        amounts = (net.integers([0, 0, *attributes[key]]) for key in ("pads_begin", "pads_end"))
+        x = net.fenced(net.emit("Pad", x, *amounts, net.like(x, 0), pad_mode="constant"))
+        if (columns := window(node)[1]).count == 1:
+            x = net.part(x, 3, 0, columns.span)
+        attributes |= {"pads_begin": [0, 0], "pads_end": [0, 0]}
+    y = net.emit(operation, x, filter, **attributes)
     y = _affine(net, y, None, bias, (1, y.shape[1], 1, 1))
     return net.relaid(y, "nchw", options.input_layout)
 
@@ -72,7 +86,7 @@ def _odd_windows(node: Node) -> str | None:
 def _pool(net: Net, node: Node, operation: str, x: Port, **attributes: Any) -> Port:
     layout, kernel = node.options.layout, list(node.options.window_dimensions)
     attributes |= _geometry(node) | {"kernel": kernel, "rounding_type": "floor"}
-    y = net.emit(operation, net.relaid(x, layout, "nchw"), **attributes)
+    y = net.emit(operation, net.channels_first(node, x, layout), **attributes)
     return net.relaid(y, "nchw", layout)
 
 
@@ -110,7 +124,7 @@ def _(net: Net, node: Node, x: Port) -> Port:
     layout = "nchw" if node.options.axes == (2, 3) else "nhwc"
     y = net.emit(
         "Interpolate",
-        net.relaid(x, layout, "nchw"),
+        net.channels_first(node, x, layout),
         net.integers(node.options.sizes),
         net.integers([2, 3]),
         mode="linear_onnx" if node.options.mode == "linear" else "nearest",
@@ -165,5 +179,5 @@ def _(net: Net, node: Node, x: Port, scale: Port | None, bias: Port | None) -> P
 @lower(ops.instance_normalization)
 def _(net: Net, node: Node, x: Port, scale: Port | None, bias: Port | None) -> Port:
     layout = node.options.layout
-    y = _standardized(net, net.relaid(x, layout, "nchw"), (2, 3), node.options.epsilon)
+    y = _standardized(net, net.channels_first(node, x, layout), (2, 3), node.options.epsilon)
     return net.relaid(_affine(net, y, scale, bias, (1, y.shape[1], 1, 1)), "nchw", layout)

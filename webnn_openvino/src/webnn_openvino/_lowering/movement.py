@@ -14,14 +14,12 @@ def _(net: Net, node: Node, x: Port) -> Port:
 
 @lower(ops.expand)
 def _(net: Net, node: Node, x: Port) -> Port:
-    if node.inputs[0].size == node.output.size:
-        return net.reshape(x, node.output.shape)
-    return net.emit("Broadcast", x, net.integers(node.output.shape), mode="NUMPY")
+    return net.expand(x, node.output.shape)
 
 
 @lower(ops.transpose)
 def _(net: Net, node: Node, x: Port) -> Port:
-    return net.transpose(x, node.options.permutation)
+    return net.transpose(net.transposable(node.inputs[0], x), node.options.permutation)
 
 
 @lower(ops.slice)

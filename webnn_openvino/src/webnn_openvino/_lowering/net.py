@@ -1,5 +1,6 @@
 """The lowering table, and the graph under construction that its rules add to."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -8,6 +9,7 @@ import numpy as np
 import openvino as ov
 from openvino.utils.node_factory import NodeFactory
 
+from webnn import ops
 from webnn.backend import (
     FLOATS,
     FOUR_BIT,
@@ -28,6 +30,8 @@ INTEGERS = BYTES + WORDS
 TYPES = FLOATS + INTEGERS
 
 lower = LoweringTable(data_types=TYPES)
+
+_VIEWS = (ops.reshape, ops.identity, ops.expand, ops.transpose, ops.split, ops.concat, ops.cast)
 
 # uint32 is carried as int32 with the same bits, and a 4-bit element takes a byte, as in NumPy.
 _CARRIERS = {
@@ -54,7 +58,10 @@ class Net:
         self.results = frozenset(subgraph.outputs)
         self.writers = {value: node for node in subgraph.nodes for value in node.outputs}
         self.readers: dict[Value, list[Node]] = defaultdict(list)
+        self.variables = set(subgraph.inputs)  # OpenVINO may fold any other value
         for node in subgraph.nodes:
+            if not self.variables.isdisjoint(node.inputs):
+                self.variables.update(node.outputs)
             for value in node.inputs:
                 self.readers[value].append(node)
 
@@ -109,8 +116,47 @@ class Net:
         """`x` itself, through a cheap operation that OpenVINO does not rewrite the graph across."""
         return self.emit("PRelu", x, self.like(x, [1]))
 
+    def transposable(self, value: Value, x: Port) -> Port:
+        """`x`, or a copy of it, for a Transpose that OpenVINO may turn into a view.
+
+        That view goes stale when another puts the tensor in a result's or a Concat's memory.
+        """
+        while value.data_type in FLOATS and value in self.variables:
+            readers, writer = self.readers[value], self.writers.get(value)
+            has_views = any(reader.operator in _VIEWS for reader in readers)
+            if value in self.results or (has_views and len(readers) > 1):
+                return self.fenced(x)
+            if (
+                writer is None
+                or writer.operator not in _VIEWS
+                or writer.inputs[0].size < value.size
+            ):
+                break
+            value = writer.inputs[0]
+        return x
+
+    def channels_first(self, node: Node, x: Port, layout: str) -> Port:
+        """The node's first operand as NCHW."""
+        if layout == "nchw":
+            return x
+        return self.relaid(self.transposable(node.inputs[0], x), layout, "nchw")
+
+    def absolute(self, x: Port) -> Port:
+        if len(x.shape) == 1:  # OpenVINO moves Abs into a Concat of vectors, for all its readers
+            return self.emit("Maximum", x, self.emit("Multiply", x, -1))
+        return self.emit("Abs", x)
+
+    def reduced(self, operation: str, x: Port, axes: Sequence[int], shape: Sequence[int]) -> Port:
+        """With `keep_dims`, OpenVINO misplaces the axes that a Reshape before it has added."""
+        return self.reshape(self.emit(operation, x, self.integers(axes), keep_dims=False), shape)
+
     def reshape(self, x: Port, shape: Sequence[int]) -> Port:
         return self.emit("Reshape", x, self.integers(shape), special_zero=False)
+
+    def expand(self, x: Port, shape: Sequence[int]) -> Port:
+        if math.prod(x.shape) == math.prod(shape):
+            return self.reshape(x, shape)
+        return self.emit("Broadcast", x, self.integers(shape), mode="NUMPY")
 
     def transpose(self, x: Port, order: Sequence[int]) -> Port:
         is_plain = list(order) == sorted(order)

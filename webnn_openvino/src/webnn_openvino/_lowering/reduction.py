@@ -19,8 +19,8 @@ def keeping_infinity(net: Net, x: Port, extreme: Callable[[Port], Port]) -> Port
 
 
 def _reduce(net: Net, node: Node, operation: str, x: Port) -> Port:
-    axes, keep = node.options.axes, node.options.keep_dimensions
-    return net.emit(operation, x, net.integers(axes), keep_dims=keep) if axes else x
+    axes = node.options.axes
+    return net.reduced(operation, x, axes, node.output.shape) if axes else x
 
 
 @lower(*_PLAIN, data_types=FLOATS)

@@ -1,0 +1,74 @@
+"""Random graphs on every backend, and checks that the comparison can fail."""
+
+import os
+
+import conditioning
+import differential
+import numpy as np
+import pytest
+from fakes import FakeBackend
+from graphs import assert_valid, model_of
+from present_backends import BACKENDS
+from random_graphs import random_graph
+
+from webnn import ops
+
+_FULL = os.environ.get("WEBNN_TEST_FULL") == "1"
+_COUNTS = {"reference": 100, "cpu": 40, "openvino": 60, "onnxruntime": 100, "opencl": 4}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_random_graphs_agree_with_the_reference(backend):
+    verdicts = {s: differential.check(s, backend) for s in range(_COUNTS[backend] * 20**_FULL)}
+    faults = [f"seed {s}: {text}" for s, text in verdicts.items() if not text.startswith("agreed")]
+    assert not faults, "\n".join(faults)
+    assert list(verdicts.values()).count("agreed") > 0.7 * len(verdicts)  # without fallback
+
+
+def test_the_graphs_are_valid_repeatable_and_varied():
+    models = [random_graph(seed).model for seed in range(250)]
+    nodes = [node for model in models for node in model.nodes]
+    for model in models:
+        assert_valid(model)
+    assert len({node.operator for node in nodes}) >= 90
+    assert len({value.data_type for node in nodes for value in node.outputs}) == 10
+    assert any(len(model.outputs) > 2 for model in models)
+    listings = {differential.listing(g.model, g) for g in (random_graph(7), random_graph(7))}
+    assert len(listings) == 1
+
+
+def test_a_fault_is_found_and_shrunk_to_its_operator():
+    def spoil_softmax(compute, inputs, outputs):
+        compute(inputs, outputs)
+        if any(node.operator is ops.softmax for node in backend.compiled[-1].nodes):
+            for output in outputs:
+                output[...] = output * 1.02
+
+    backend = FakeBackend(kinds=["cpu"], run=spoil_softmax)
+    reports = (differential.check(seed, backend) for seed in range(50))
+    report = next(text for text in reports if not text.startswith("agreed"))
+    assert "is off by 0.02" in report
+    assert [line for line in report.splitlines() if "(" in line and "softmax" not in line] == []
+
+
+@pytest.mark.parametrize(
+    ("function", "values", "reason"),
+    [
+        (lambda b, x: b.floor(x + 1), [1, 2], None),
+        (lambda b, x: b.floor(b.sqrt(x)), [2, 3], None),
+        (lambda b, x: b.floor(b.sqrt(x)), [2, 4], "ill-conditioned"),
+        (lambda b, x: b.reduce_sum(x), [1e4, 1, -1e4], "ill-conditioned"),
+        (lambda b, x: 1 / x, [0, 1], "ill-conditioned"),
+        (lambda b, x: b.relu(b.log(x)), [-1, 3], "unspecified"),
+        (lambda b, x: b.cast(x, "int8"), [300], "unspecified"),
+    ],
+)
+def test_conditioning_tells_what_backends_may_differ_on(function, values, reason):
+    x = np.array(values, np.float32)
+    model = model_of(function, x=x)
+    lanes, outcome = {model.input_values["x"]: conditioning.given(x)}, None
+    for node in model.nodes:
+        lanes |= {v: conditioning.given(v.constant) for v in node.inputs if v not in lanes}
+        outcome = conditioning.computed(node, node.arguments(lanes), seed=1)
+        lanes[node.output] = outcome[0]
+    assert (outcome if isinstance(outcome, str) else None) == reason

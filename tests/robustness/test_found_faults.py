@@ -1,0 +1,98 @@
+"""Graphs on which random testing caught an engine, each now run on every backend."""
+
+import numpy as np
+import pytest
+from graphs import assert_close, model_of, normal, on_reference
+from present_backends import BACKENDS, context_on
+
+CASES = {}
+
+
+def case(name, function, **inputs):
+    CASES[name] = model_of(function, **inputs), inputs
+
+
+def _weights(b, *shape):
+    return b.constant(normal(*shape, seed=1))
+
+
+def _nhwc_convolution(b, x):
+    return b.conv2d(x, _weights(b, 7, x.shape[3], 3, 3), padding=[1] * 4, input_layout="nhwc")
+
+
+_WITH_NAN = np.where(normal(4, 32) > 1, np.nan, normal(4, 32, seed=1)).astype(np.float32)
+_IMAGE = normal(1, 4, 2, 3)
+
+case(
+    "NaN is not greater",
+    lambda b, x, y: [b.greater(x, y), b.greater_or_equal(x, y)],
+    x=_WITH_NAN.reshape(2, 1, 2, 1, 2, 2, 2, 4),
+    y=normal(3, 1, 1, 1, 1),
+)
+case(
+    "a constant over a reduction",
+    lambda b, x: [
+        _weights(b, 1, 6, 1, 1) / b.reduce_mean(x, axes=[2], keep_dimensions=True),
+        b.reciprocal(b.sqrt(b.reduce_mean(x, axes=[3], keep_dimensions=True) + 1e-3)),
+    ],
+    x=abs(normal(1, 6, 3, 11)),
+)
+case(
+    "abs of joined vectors that have another reader",
+    lambda b, x, y: [b.abs(joined := b.concat([x, y], 0)), joined * 2],
+    x=normal(7),
+    y=normal(6),
+)
+case(
+    "a reduction after a new axis",
+    lambda b, x: b.reduce_mean(b.reshape(x, [3, 2, 1]), axes=[0], keep_dimensions=True),
+    x=normal(3, 2),
+)
+case(
+    "a padded and strided 1x1 filter",
+    lambda b, x: b.conv2d(b.tanh(x), _weights(b, 3, 8, 1, 1), padding=[1] * 4, strides=[3, 2]),
+    x=normal(2, 8, 5, 1),
+)
+case(
+    "one strided column",
+    lambda b, x: b.conv2d(x, _weights(b, 7, 1, 3, 3), padding=[1] * 4, strides=[1, 3]),
+    x=normal(1, 1, 5, 2),
+)
+case(
+    "an image that is also joined",
+    lambda b, x: [_nhwc_convolution(b, y := b.tanh(x)), b.cos(b.concat([b.sin(x), y], 1))],
+    x=_IMAGE,
+)
+case(
+    "an image that is also a result",
+    lambda b, x: [
+        _nhwc_convolution(b, y := b.ceil(x)),
+        b.reshape(y, [8, 3]),
+        b.sin(b.reshape(y, [24])),
+    ],
+    x=_IMAGE,
+)
+case(
+    "a constant condition",
+    lambda b, x, z: b.where(b.constant(True), y := x @ _weights(b, 15, 2), z + y),
+    x=normal(4, 15),
+    z=normal(4, 2),
+)
+case("gelu of infinity", lambda b, x: b.gelu(x), x=np.array([np.inf, 1, -1] * 8, np.float16))
+
+
+@pytest.fixture(scope="module", params=BACKENDS)
+def context(request):
+    with context_on(request.param, threads=1, fallback=False) as context:
+        yield context
+
+
+def test_each_gives_the_right_value(context):
+    wrong = []
+    for name, (model, inputs) in CASES.items():
+        try:
+            actual = context.compute(context.compile(model), inputs)
+            assert_close(actual, on_reference(model, inputs))
+        except AssertionError:
+            wrong.append(name)
+    assert wrong == []

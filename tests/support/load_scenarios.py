@@ -1,0 +1,100 @@
+"""Whole programs that the load tests run: `python load_scenarios.py SCENARIO BACKEND`."""
+
+import multiprocessing
+import sys
+import threading
+import warnings
+
+import numpy as np
+from present_backends import context_on
+
+import webnn
+
+SIZE = 192  # enough for engines to use their threads
+
+
+def product_model():
+    b = webnn.GraphBuilder()
+    x = b.input("x", [SIZE, SIZE])
+    return b.model({"y": b.relu(x @ x)})
+
+
+def check_product(context, graph, number=2):
+    y = context.compute(graph, {"x": np.full((SIZE, SIZE), number, np.float32)})["y"]
+    assert (y == SIZE * number**2).all()
+
+
+def _compile_and_check(backend, model):
+    with context_on(backend, threads=2) as context:
+        check_product(context, context.compile(model))
+
+
+def _busy(context, graph):
+    """Jobs that never end: they compute, dispatch and compile."""
+    x, y = (context.create_tensor([SIZE, SIZE], readable=True) for _ in "xy")
+    jobs = [
+        lambda: check_product(context, graph),
+        lambda: (context.dispatch(graph, {"x": x}, {"y": y}), context.read_tensor(y)),
+        lambda: context.compile(graph.model),
+    ]
+    started = threading.Barrier(len(jobs) + 1)
+
+    def repeat(job):
+        job()
+        started.wait()
+        while True:
+            job()
+
+    for job in jobs:
+        threading.Thread(target=repeat, args=[job], daemon=True).start()
+    started.wait()
+
+
+def exit_with_work_in_flight(context, graph):
+    _busy(context, graph)
+
+
+def _in_child(method, function, *arguments):
+    child = multiprocessing.get_context(method).Process(target=function, args=arguments)
+    child.start()
+    child.join(120)
+    child.kill()
+    assert child.exitcode == 0, child.exitcode
+
+
+def spawn(context, graph):
+    _in_child("spawn", _compile_and_check, context.device.backend, graph.model)
+
+
+def _report(job):
+    try:
+        job()
+        print("works", flush=True)
+    except webnn.Error as error:
+        print(error, flush=True)
+
+
+def _after_fork(context, graph):
+    _report(lambda: check_product(context, graph))
+    _report(lambda: context.read_tensor(context.create_tensor([1], readable=True)))
+    _report(lambda: _compile_and_check(context.device.backend, graph.model))
+    context.destroy()
+
+
+def fork(context, graph):
+    _in_child("fork", _after_fork, context, graph)
+    _busy(context, graph)
+    for _ in range(3):
+        _in_child("fork", _after_fork, context, graph)
+    check_product(context, graph)
+
+
+if __name__ == "__main__":
+    scenario, backend = sys.argv[1:]
+    warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
+    if scenario == "fork":
+        _in_child("fork", _report, lambda: _compile_and_check(backend, product_model()))
+    context = context_on(backend, threads=2)
+    graph = context.compile(product_model())
+    check_product(context, graph)
+    globals()[scenario](context, graph)
