@@ -2,6 +2,7 @@
 
 from webnn._builder import GraphBuilder
 from webnn._builder.operand import Operand
+from webnn._comparing import ComparedNode, Comparison, compare
 from webnn._context import Context, create_context
 from webnn._errors import (
     Error,
@@ -11,6 +12,7 @@ from webnn._errors import (
     OperationError,
     ValidationError,
 )
+from webnn._fastest import fastest
 from webnn._formats import load, save
 from webnn._graph import Graph
 from webnn._model import Model
@@ -23,6 +25,8 @@ from webnn.backend import Device
 __version__ = "0.1.0"
 
 __all__ = [
+    "ComparedNode",
+    "Comparison",
     "Context",
     "Descriptor",
     "Device",
@@ -38,8 +42,10 @@ __all__ = [
     "Placement",
     "Tensor",
     "ValidationError",
+    "compare",
     "create_context",
     "devices",
+    "fastest",
     "load",
     "save",
 ]

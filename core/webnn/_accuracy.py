@@ -67,3 +67,8 @@ def are_right(actual: Mapping[str, Array], expected: Mapping[str, Array], precis
 def precision_of(device: Device, asked: str) -> str:
     """The precision to which a device's results are held."""
     return "fast" if device.precision == "float16" else asked
+
+
+def for_json(error: float) -> float | None:
+    """JSON has no infinity."""
+    return error if math.isfinite(error) else None

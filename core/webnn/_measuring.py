@@ -6,12 +6,15 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from webnn import _arguments as parse
+from webnn._arrays import conform
 from webnn._context import Context, create_context
 from webnn._errors import FallbackWarning
-from webnn._graph import Graph
+from webnn._graph import Graph, check_names
 from webnn._model import Model
 from webnn._types import FLOATS, Array
 
@@ -27,6 +30,21 @@ def sample_inputs(model: Model) -> dict[str, Array]:
         ).astype(each.dtype)
         for name, each in model.inputs.items()
     }
+
+
+def model_inputs(model: Model, given: Mapping[str, Any] | None) -> dict[str, Array]:
+    """The caller's inputs as arrays of the declared types, or else made-up ones."""
+    if not isinstance(model, Model):
+        raise parse.invalid("model", model, "a Model from builder.model() or webnn.load()")
+    if given is None:
+        return sample_inputs(model)
+    check_names("input", given, model.inputs)
+    return {name: conform(given[name], d, f"input {name!r}") for name, d in model.inputs.items()}
+
+
+def copies(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """For a device that is not trusted to leave its inputs alone."""
+    return {name: np.array(array) for name, array in arrays.items()}
 
 
 def on_reference(model: Model, inputs: Mapping[str, Array]) -> dict[str, Array]:

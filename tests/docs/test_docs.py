@@ -15,10 +15,12 @@ def named(page):
     return page.relative_to(ROOT).as_posix()
 
 
+@pytest.mark.filterwarnings("ignore::webnn.FallbackWarning")
 @pytest.mark.parametrize("page", sorted(filter(samples, PAGES)), ids=named)
 def test_samples_run(page, tmp_path, monkeypatch):
     """The samples of a page share their names, and carry their own assertions."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "examples" / "webnn_tutorial")
     names = {}
     for sample in samples(page):
         exec(compile(sample, named(page), "exec"), names)

@@ -8,16 +8,29 @@ import warnings
 from collections.abc import Sequence
 
 import webnn
-from webnn._cli import bench, classify, conformance, convert, devices, run
+from webnn._cli import (
+    bench,
+    classify,
+    compare,
+    conformance,
+    convert,
+    devices,
+    inspect,
+    new_backend,
+    run,
+)
 from webnn._cli.output import complain
 
 _COMMANDS = {
     "devices": devices,
     "classify": classify,
     "run": run,
+    "inspect": inspect,
+    "compare": compare,
     "bench": bench,
     "convert": convert,
     "conformance": conformance,
+    "new-backend": new_backend,
 }
 
 

@@ -1,7 +1,6 @@
 """Time a model on every device, each in a new process, and check its outputs."""
 
 import argparse
-import math
 import multiprocessing
 import statistics
 import time
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import webnn
-from webnn._accuracy import are_right, precision_of, relative_error
+from webnn._accuracy import are_right, for_json, precision_of, relative_error
 from webnn._cli import model_files, options
 from webnn._cli.output import complain, print_json, print_table
 from webnn._measuring import latencies, on_reference, peak_memory, sample_inputs
@@ -89,7 +88,7 @@ def _row(
         return {"device": device.id, "ok": False, "error": str(error)}
     right = are_right(results, expected, precision_of(device, arguments.precision))
     worst = max(relative_error(results[name], expected[name]) for name in expected)
-    checked = {"relative_error": worst if math.isfinite(worst) else None, "ok": right}
+    checked = {"relative_error": for_json(worst), "ok": right}
     return {"device": device.id} | row | checked
 
 

@@ -7,12 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from webnn._context import Context, create_context
 from webnn._errors import Error
 from webnn._graph import Graph
-from webnn._measuring import compile_quietly
+from webnn._measuring import compile_quietly, copies
 from webnn.backend import Array, Backend
 from webnn.testing._generated import generated_cases
 from webnn.testing._probe import claimed_cases, probes
@@ -26,12 +24,8 @@ _ROUNDS = 8
 Faults = Iterator[str | None]
 
 
-def _copies(arrays: Mapping[str, Array]) -> dict[str, Array]:
-    return {name: np.array(array) for name, array in arrays.items()}
-
-
 def _computed(graph: Graph, trial: Trial) -> dict[str, Array]:
-    return trial.context.compute(graph, _copies(trial.inputs), out=spoiled(trial.expected))
+    return trial.context.compute(graph, copies(trial.inputs), out=spoiled(trial.expected))
 
 
 def _differ(a: Mapping[str, Array], b: Mapping[str, Array]) -> bool:
@@ -40,7 +34,7 @@ def _differ(a: Mapping[str, Array], b: Mapping[str, Array]) -> bool:
 
 def _inputs(graph: Graph, trials: list[Trial]) -> Faults:
     trial = trials[0]
-    given = _copies(trial.inputs)
+    given = copies(trial.inputs)
     trial.context.compute(graph, given)
     yield trial.changed_input(given)
     for array in given.values():
@@ -57,13 +51,13 @@ def _outputs(graph: Graph, trials: list[Trial]) -> Faults:
 def _repeats(graph: Graph, trials: list[Trial]) -> Faults:
     one, other = trials[:2]
     first = _computed(graph, one)
-    kept = _copies(first)
+    kept = copies(first)
     _computed(graph, other)
     if _differ(first, kept):
         yield "a later run changed the results of an earlier one"
     if _differ(_computed(graph, one), kept):
         yield "the same inputs gave other results the second time"
-    given = _copies(one.inputs)
+    given = copies(one.inputs)
     one.context.compute(graph, given)
     for name, array in given.items():
         array[...] = other.inputs[name]
@@ -94,7 +88,7 @@ def _tensors(graph: Graph, trials: list[Trial]) -> Faults:
     if any(any(array.tobytes()) for array in read(inputs).values()):
         yield "a new tensor does not hold zeros"
     for trial, outputs in zip(trials, results):  # nothing waits, so the order of calls matters
-        for name, array in _copies(trial.inputs).items():
+        for name, array in copies(trial.inputs).items():
             context.write_tensor(inputs[name], array)
             array[...] = 0
         context.dispatch(graph, inputs, outputs)

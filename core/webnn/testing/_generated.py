@@ -12,17 +12,14 @@ from webnn._builder import GraphBuilder
 from webnn._builder.operand import Operand
 from webnn._measuring import on_reference
 from webnn._model import Model
+from webnn._reference.table import kernels
 from webnn._samples import call, sample_arguments, sample_model, type_choices, usual_rank
 from webnn._types import FLOATS, MAX_RANK, Array, Descriptor, value_range
 from webnn.testing._case import Case, Tolerance
 from webnn.testing._variants import option_variants
 
 _POSITIVE = {ops.log, ops.sqrt, ops.reduce_log_sum, ops.pow}
-_COPIES = {
-    ops.identity, ops.reshape, ops.expand, ops.transpose, ops.slice, ops.concat, ops.split, ops.pad,
-    ops.tile, ops.reverse, ops.triangular, ops.where, ops.gather, ops.gather_elements,
-    ops.gather_nd, ops.scatter_elements, ops.scatter_nd, ops.cast,
-}  # fmt: skip
+_COPIES = {operator for operator, kernel in kernels.items() if kernel.moves_only}
 # NaN into these has no defined result.
 _NAN_UNSPECIFIED = {
     ops.min, ops.max, ops.relu, ops.clamp, ops.max_pool2d, ops.reduce_max, ops.reduce_min,

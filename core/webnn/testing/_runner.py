@@ -12,7 +12,7 @@ from webnn import _arguments as parse
 from webnn._accuracy import precision_of
 from webnn._context import Context, create_context
 from webnn._errors import Error
-from webnn._measuring import compile_quietly
+from webnn._measuring import compile_quietly, copies
 from webnn._merging import merged, numbered
 from webnn._model import Model
 from webnn._placement import Placement
@@ -75,7 +75,7 @@ def _in_one_graph(trials: Sequence[Trial]) -> list[Result]:
     """The passes are off, so that the device does all of the work."""
     context, alone = trials[0].context, len(trials) == 1
     model = trials[0].model if alone else merged([trial.model for trial in trials])
-    given = [{name: np.array(x) for name, x in trial.inputs.items()} for trial in trials]
+    given = [copies(trial.inputs) for trial in trials]
     actual = [spoiled(trial.expected) for trial in trials]
     with compile_quietly(context, model, simplify=False) as graph:
         inputs, out = (parts[0] if alone else numbered(parts) for parts in (given, actual))

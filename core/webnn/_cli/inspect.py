@@ -1,0 +1,68 @@
+"""Show what a model holds and where it would run, without compiling it."""
+
+import argparse
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import webnn
+from webnn._cli import model_files, options
+from webnn._cli.output import print_json, print_table
+from webnn._drawing import drawing
+from webnn._files import replacing
+from webnn._inspecting import flops, planned
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    model_files.add_model(parser)
+    parser.add_argument("--svg", type=Path, metavar="FILE", help="draw the graph, by device")
+    options.add_context(parser)
+    options.add_json(parser)
+
+
+def _contents(model: webnn.Model) -> dict[str, Any]:
+    weights = {v for node in model.nodes for v in node.inputs if v.constant is not None}
+    operators: dict[str, Counter[str]] = {}
+    for node in model.nodes:
+        operators.setdefault(node.operator.name, Counter()).update(count=1, flops=flops(node))
+    return {
+        "inputs": {name: asdict(each) for name, each in model.inputs.items()},
+        "outputs": {name: asdict(each) for name, each in model.outputs.items()},
+        "operators": dict(sorted(operators.items(), key=lambda row: (-row[1]["flops"], row[0]))),
+        "weights": {
+            "tensors": len(weights),
+            "elements": sum(value.size for value in weights),
+            "bytes": sum(value.nbytes for value in weights),
+        },
+        "flops": sum(row["flops"] for row in operators.values()),
+    }
+
+
+def _print_contents(model: webnn.Model, contents: dict[str, Any]) -> None:
+    for kind, tensors in (("input", model.inputs), ("output", model.outputs)):
+        for name, descriptor in tensors.items():
+            print(f"{kind} {name!r}: {descriptor}")
+    tensors, elements, size = contents["weights"].values()
+    print(f"weights: {elements:,} elements in {tensors} tensors, {size / 2**20:.1f} MiB\n")
+    rows = [(name, r["count"], f"{r['flops']:,}") for name, r in contents["operators"].items()]
+    total = "total", len(model.nodes), f"{contents['flops']:,}"
+    print_table(("operator", "count", "FLOPs"), [*rows, total])
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.svg and arguments.svg.suffix.lower() != ".svg":
+        raise webnn.ValidationError(f"--svg is {arguments.svg}; expected a .svg file")
+    context = webnn.create_context(**options.context_options(arguments))
+    model = model_files.load_model(arguments)
+    contents, (placed, placement, explanation) = _contents(model), planned(context, model)
+    if arguments.svg:
+        with replacing(arguments.svg) as draft:
+            draft.write_bytes(drawing(placed, placement))
+    if arguments.json:
+        records = list(map(asdict, placement.values()))
+        print_json(contents | {"device": context.device.id, "placement": records})
+    else:
+        _print_contents(model, contents)
+        print(f"\nOnce simplified: {explanation}")
+    return 0
