@@ -96,7 +96,7 @@ def result(type="float32", steps=None, **fields):
     return Tensor(type, None, False, steps, fields)
 
 
-def op(name, inputs, outputs=None, table="", **options):
+def op(name, /, inputs, outputs=None, table="", **options):
     """Plain lists and arrays among the inputs are constants. The output is like the first input."""
     inputs = [x if x is None or isinstance(x, Tensor) else constant(x) for x in inputs]
     outputs = outputs or result(inputs[0].type, inputs[0].steps)
@@ -144,8 +144,9 @@ def _operator(model, each, number):
     custom = not hasattr(schema.BuiltinOperator, each.name)
     code = getattr(schema.BuiltinOperator, "CUSTOM" if custom else each.name)
     operator = schema.OperatorT(opcodeIndex=len(model.operatorCodes))
+    version = 2 if each.name == "BROADCAST_TO" else 1  # the lowest that LiteRT has
     model.operatorCodes.append(
-        schema.OperatorCodeT(min(code, 127), each.name if custom else None, builtinCode=code)
+        schema.OperatorCodeT(min(code, 127), each.name if custom else None, version, code)
     )
     operator.inputs = [number[x] if x else -1 for x in each.inputs]
     operator.outputs = [number[x] for x in each.outputs]

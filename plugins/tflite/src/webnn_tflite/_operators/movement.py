@@ -5,12 +5,11 @@ import math
 import numpy as np
 import tflite
 
-from webnn import Operand, ValidationError
+from webnn import NotSupportedError, Operand, ValidationError
 from webnn.backend import Array
 from webnn.importing import Term, formulas
 from webnn.importing import tensors as t
 from webnn_tflite._call import ALL, FIRST, SECOND, Call, Complex, converts
-from webnn_tflite._operators.elementwise import activated
 
 
 @converts("SHAPE", "RANK", folds=False)
@@ -81,8 +80,10 @@ def _(n: Call) -> Term:
 
 @converts("CONCATENATION", moves=ALL)
 def _(n: Call) -> Term:
+    if n["FusedActivationFunction"]:
+        raise NotSupportedError("a fused activation is not supported, here or in LiteRT")
     parts = n.terms()
-    return activated(n, t.concat(n.b, parts, t.axis_of(n["Axis"], len(parts[0].shape))))
+    return t.concat(n.b, parts, t.axis_of(n["Axis"], len(parts[0].shape)))
 
 
 @converts("PACK", moves=ALL)
