@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 from webnn._errors import NotSupportedError, describe
+from webnn._process import inheritables, note_started
 from webnn._reference import ReferenceBackend
 from webnn.backend import API_VERSION, Backend, Device, Format, _hooks
 
@@ -22,8 +24,11 @@ DEVICE_TYPES = ("cpu", "gpu", "npu")
 # The folder of the repository from which each of the project's own backends installs.
 FIRST_PARTY = {
     "cpu": "./webnn_cpu",
+    "opencl": "./webnn_opencl",
     "openvino": "./webnn_openvino",
     "onnxruntime": "./plugins/onnx[onnxruntime]",
+    **({"dml": "./plugins/onnx ./webnn_dml"} if sys.platform == "win32" else {}),
+    **({"coreml": "./plugins/coreml"} if sys.platform == "darwin" else {}),
 }
 
 
@@ -96,6 +101,7 @@ def _load(entry: EntryPoint) -> _Plugin:
 
 def probe(backend: Backend) -> list[Device] | Problem:
     """A backend's devices, or why it has none."""
+    note_started(backend)
     try:
         found = list(backend.devices())
         for device in found:
@@ -118,6 +124,10 @@ class Registry:
         self._reference = ReferenceBackend()
         self._plugins: dict[int, _Plugin] = {}
         self._probed: dict[int, list[Device] | Problem] = {}
+        self._lock = threading.RLock()
+        inheritables.add(self)
+
+    def _after_fork(self) -> None:
         self._lock = threading.RLock()
 
     def _loaded(self, name: str | None = None) -> list[tuple[EntryPoint, _Plugin]]:

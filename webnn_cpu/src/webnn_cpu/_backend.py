@@ -15,6 +15,7 @@ class CpuBackend(Backend):
     name = "cpu"
     api_version = 1
     priority = 100
+    survives_fork = True
 
     def __init__(self, target: Target | None = None) -> None:
         self._given = target

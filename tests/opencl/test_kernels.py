@@ -1,0 +1,88 @@
+"""Both families of kernels against the reference, at sizes around their tiles.
+
+`make test-oclgrind` runs this file in a simulator that reports races and stray accesses.
+"""
+
+import os
+
+import numpy as np
+import pytest
+from graphs import model_of, normal
+from kernel_cases import FAMILIES, assert_as_the_reference, kernel_case, large_product
+from opencl_devices import AS_CPU, AS_GPU, context_as, traits_as
+
+from webnn_opencl._variants import Variant, tiles
+
+FULL = os.environ.get("WEBNN_TEST_FULL") == "1"
+KINDS = {"cpu": AS_CPU, "gpu": AS_GPU}
+TILES = [(kind, tile) for kind in KINDS for tile in tiles(traits_as(**KINDS[kind]))]
+SAMPLE = [pair for n, pair in enumerate(TILES) if FULL or pair[0] == "gpu" or n % 5 == 0]
+
+
+def check(context, model, inputs):
+    graph = context.compile(model, simplify=False)
+    assert_as_the_reference(model, inputs, context.compute(graph, inputs))
+
+
+@pytest.mark.parametrize("seed", range(4 if FULL else 1))
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("family", [each for each in FAMILIES if FULL or each is not large_product])
+def test_each_kind_of_step(family, kind, seed):
+    model, inputs = kernel_case(family, 2 * seed + (kind == "gpu"), 6 if FULL else 2)
+    check(context_as(**KINDS[kind]), model, inputs)
+
+
+@pytest.mark.parametrize(("kind", "tile"), SAMPLE, ids=str)
+def test_each_tile_below_at_and_above_its_size(kind, tile):
+    lanes = traits_as(**KINDS[kind]).lanes
+    rows = getattr(tile, "rows", None) or tile.height
+    columns = getattr(tile, "columns", None) or tile.vectors * lanes
+    inputs = {"image": normal(1, 5, 4, 16)}
+    for name, more, depth in [("below", -1, 7), ("at", 0, 16), ("above", 1, 17)][not FULL :]:
+        inputs[f"a_{name}"] = normal(max(rows + more, 1), depth)
+        inputs[f"b_{name}"] = normal(depth, columns + more)
+
+    def products(b, image, *operands):
+        filter = b.constant(normal(12, 16, 3, 3))
+        padded = b.conv2d(image, filter, padding=[1] * 4, input_layout="nhwc")
+        return [b.relu(padded), *(x @ y for x, y in zip(operands[::2], operands[1::2]))]
+
+    model = model_of(lambda *a: dict(zip("wxyz", products(*a))), **inputs)
+    check(context_as(tile, lambda *_: Variant(tile), **KINDS[kind]), model, inputs)
+
+
+def test_split_products():
+    chosen = []
+
+    def most_split(_, variants):
+        chosen.append(max(variants, key=lambda each: each.splits))
+        return chosen[-1]
+
+    def products(b, x, image):
+        filter = b.constant(normal(8, 32, 3, 3))
+        return [b.relu(x @ b.constant(normal(256, 10))), b.conv2d(image, filter, padding=[1] * 4)]
+
+    inputs = {"x": normal(2, 3, 256), "image": normal(1, 32, 4, 5)}
+    check(context_as(None, most_split, **AS_GPU), model_of(products, **inputs), inputs)
+    assert [each.splits for each in chosen] == [8, 8]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_long_sums_keep_their_digits(kind):
+    inputs = {"x": np.full((1 << 16, 2), 0.1, np.float32)}
+    model = model_of(lambda b, x: [b.reduce_l2(x), b.reduce_mean(x, axes=[0])], **inputs)
+    context = context_as(**KINDS[kind])
+    results = context.compute(context.compile(model), inputs)
+    np.testing.assert_allclose(results["y"], 0.1 * 2**8.5, rtol=5e-6)
+    np.testing.assert_allclose(results["z"], 0.1, rtol=5e-6)
+
+
+def test_a_small_device_keeps_within_its_limits():
+    def network(b, x):
+        y = b.softmax(x @ b.constant(normal(20, 20)), 1)
+        return b.reduce_sum(b.softmax(y @ b.transpose(y), 0), axes=[1])
+
+    limits = {"group": 16, "local_bytes": 2048, "largest_buffer": 1600}
+    inputs = {"x": normal(20, 20)}
+    assert all(getattr(tile, "items", 1) <= 16 for tile in tiles(traits_as(**AS_GPU | limits)))
+    check(context_as(**AS_GPU | limits), model_of(network, **inputs), inputs)

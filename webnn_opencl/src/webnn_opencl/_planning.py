@@ -1,0 +1,85 @@
+"""Which kernels run each of the compiler's steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from webnn.backend import Subgraph
+from webnn.compiler import (
+    Convolution,
+    Lookup,
+    Map,
+    Normalization,
+    Pooling,
+    Product,
+    Reduction,
+    Scatter,
+    Weights,
+    abstracted,
+    as_stencil,
+    schedule,
+    with_dense_image,
+)
+from webnn_opencl._kernels import elementwise, reduction, stencil
+from webnn_opencl._source import Kernel
+from webnn_opencl._traits import Traits
+from webnn_opencl._variants import Tile, Variant, split, variants
+
+Chooser = Callable[[str, list[Variant]], Variant]
+"""Picks from a product's variants, the most promising first, given a key for its shapes."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The launches that make up one product have its key and its variant as `choice`."""
+
+    kernel: Kernel
+    labels: tuple[str, ...]
+    choice: tuple[str, Variant] | None
+
+
+class Planner:
+    def __init__(self, traits: Traits, usable: list[Tile], choose: Chooser) -> None:
+        self._traits, self._usable, self._choose = traits, usable, choose
+        self._weights = Weights()
+
+    def launches(self, subgraph: Subgraph) -> list[Launch]:
+        return [
+            launch for item in schedule(subgraph) for launch in self._all([item.step], item.labels)
+        ]
+
+    def _all(self, steps: Iterable[object], labels: tuple[str, ...]) -> list[Launch]:
+        launches = []
+        for step in steps:
+            match step:
+                case Convolution() if not step.is_depthwise:
+                    copies, dense = with_dense_image(step)
+                    launches += self._all([*copies, dense.product()], labels)
+                case Product():
+                    key = repr((abstracted(step)[0], step.b.storage.is_constant))
+                    variant = self._choose(key, variants(step, self._usable, self._traits))
+                    kernels = self._product(step, variant)
+                    launches += [Launch(kernel, labels, (key, variant)) for kernel in kernels]
+                case _:
+                    launches += [Launch(kernel, labels, None) for kernel in self._kernels(step)]
+        return launches
+
+    def _product(self, step: Product, variant: Variant) -> list[Kernel]:
+        if variant.splits > 1:
+            parts, total = split(step, variant.splits)
+            return self._product(parts, Variant(variant.tile)) + self._kernels(total)
+        copies, kernel = variant.tile.plan(step, self._traits, self._weights)
+        return [*(elementwise.kernel(copy, self._traits) for copy in copies), kernel]
+
+    def _kernels(self, step: object) -> list[Kernel]:
+        match step:
+            case Map() | Lookup() | Scatter():
+                return [elementwise.kernel(step, self._traits)]
+            case Reduction() | Normalization():
+                return reduction.kernels(step, self._traits)
+            case Convolution() | Pooling():
+                copies, slide = as_stencil(step)
+                first = [elementwise.kernel(copy, self._traits) for copy in copies]
+                return [*first, stencil.kernel(slide, self._traits)]
+        raise TypeError(f"no kernel for {type(step).__name__}")
