@@ -73,6 +73,8 @@ class Cache:
             return None
         path = self._path(key)
         try:
+            if not path.is_file():  # opening a pipe would wait for ever
+                return None
             with path.open("rb", buffering=0) as file:
                 if not _is_private(os.fstat(file.fileno())):
                     return None
