@@ -1,0 +1,251 @@
+"""The backend that `torch.compile` finds by its entry point.
+
+Dynamo hands over a graph whose shapes may be symbolic and whose weights are arguments. WebNN wants
+both fixed, so each call looks up a trace by its shapes, and in that a program by its weights.
+"""
+
+import inspect
+import threading
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from functorch.compile import aot_function, make_boxed_func
+from torch.fx import GraphModule, Node
+
+import webnn
+from webnn.backend import describe
+from webnn_torch._plan import Plan
+from webnn_torch._stitching import stitched
+from webnn_torch._tensors import in_host_memory
+from webnn_torch._tracing import decompositions, has_fixed_shape, tidy
+from webnn_torch._weights import Snapshot, snapshot_of
+
+_MAX_SHAPES = 16  # for each graph; the one that was used longest ago makes room
+_MAX_WASTED_BUILDS = 2  # a weight that spoils so many programs after one call becomes an input
+_OPTIONS = (*inspect.signature(webnn.create_context).parameters, "compare_weights")
+_compiling = threading.RLock()  # PyTorch's tracing has global state
+
+
+class _Settings:
+    """What the traces of one graph share."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._options = dict(options)
+        self.compare_weights = self._options.pop("compare_weights", True)
+        self._reported: set[str] = set()
+        if not isinstance(self.compare_weights, bool):
+            found = repr(self.compare_weights)
+            raise webnn.ValidationError(f"compare_weights is {found}; expected True or False")
+
+    @cached_property
+    def context(self) -> webnn.Context:
+        return webnn.create_context(**self._options)
+
+    def fall_back(self, message: str) -> None:
+        if not self._options.get("fallback", True):
+            raise webnn.NotSupportedError(f"fallback is off, but {message}")
+        if message not in self._reported:
+            self._reported.add(message)
+            warnings.warn(message, webnn.FallbackWarning, stacklevel=2)
+
+
+class _Program:
+    """Built for certain values of the weights, and dropped as soon as one of them is gone."""
+
+    def __init__(self, run: Callable[..., Any], watches: list[weakref.ref[Snapshot]]) -> None:
+        self.run, self._watches, self.calls = run, watches, 0
+
+
+class _Trace:
+    """An ATen graph for one set of shapes, with a program for each module that shares it."""
+
+    def __init__(self, module: GraphModule, weight_ids: set[int], settings: _Settings) -> None:
+        self._module, self._weight_ids, self._settings = module, weight_ids, settings
+        self._weights: list[int] | None = None  # positions, which only real arguments can tell
+        self._programs: dict[tuple[int, ...], _Program] = {}  # by the ids of the snapshots
+        self._wasted = Counter[int]()
+
+    def __call__(self, *arguments: torch.Tensor) -> Any:
+        if self._weights is None:
+            self._weights = [i for i, each in enumerate(arguments) if id(each) in self._weight_ids]
+        compare = self._settings.compare_weights
+        snapshots = {i: snapshot_of(arguments[i], compare) for i in self._weights}
+        program = self._programs.get(tuple(map(id, snapshots.values())))
+        if program is None:
+            with _compiling:
+                program = self._build(arguments, snapshots)
+        program.calls += 1
+        return program.run(*arguments)
+
+    def _build(self, arguments: Sequence[torch.Tensor], snapshots: dict[int, Snapshot]) -> _Program:
+        snapshots = {i: s for i, s in snapshots.items() if self._wasted[i] < _MAX_WASTED_BUILDS}
+        self._weights, key = list(snapshots), tuple(map(id, snapshots.values()))
+        if (program := self._programs.get(key)) is not None:
+            return program
+        placeholders = self._module.graph.find_nodes(op="placeholder")
+        weights = {placeholders[i]: (arguments[i], each) for i, each in snapshots.items()}
+        plan = Plan(self._module.graph, weights)
+        if objection := plan.objection():
+            self._settings.fall_back(f"some operators stay in PyTorch: {objection}")
+        run = stitched(plan, weights, self._settings.context)
+        drop = partial(_Trace._drop, weakref.proxy(self), key)
+        watches = [weakref.ref(each, partial(drop, i)) for i, each in snapshots.items()]
+        program = self._programs[key] = _Program(run, watches)
+        return program
+
+    def _drop(self, key: tuple[int, ...], position: int, _: object) -> None:
+        if program := self._programs.pop(key, None):
+            self._wasted[position] = self._wasted[position] + 1 if program.calls <= 1 else 0
+
+
+def _is_weight(node: Node) -> bool:
+    """Dynamo marks parameters and buffers as inputs whose address does not change."""
+    value = node.meta.get("example_value")
+    marked = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+    return bool(marked or isinstance(value, torch.nn.Parameter)) and in_host_memory(value)
+
+
+def _is_wrapped_number(node: Node) -> bool:
+    """Dynamo passes a float that may vary as a tensor, and reads it back with `item`."""
+    value = node.meta.get("example_value")
+    is_float = isinstance(value, torch.Tensor) and value.dtype == torch.float64
+    is_read = all(user.op == "call_method" and user.target == "item" for user in node.users)
+    return is_float and is_read and bool(node.meta["grapharg"].pass_arg_as_tensor)
+
+
+def _has_fixed_layout(node: Node) -> bool:
+    value = node.meta.get("example_value")
+    return isinstance(value, torch.Tensor) and has_fixed_shape(value)
+
+
+def _needs_gradients(module: GraphModule) -> bool:
+    values = [n.meta.get("example_value") for n in module.graph.nodes if n.op != "placeholder"]
+    tensors = [each for each in torch.utils._pytree.tree_leaves(values) if torch.is_tensor(each)]
+    return any(each.grad_fn is not None for each in tensors)
+
+
+class _Number:
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._value = float(tensor)
+
+    def item(self) -> float:
+        return self._value
+
+
+class _Dispatcher:
+    def __init__(self, module: GraphModule, options: Mapping[str, Any], mode: str | None) -> None:
+        self._module, self._options, self._mode = module, options, mode
+        nodes = list(enumerate(module.graph.find_nodes(op="placeholder")))
+        self._numbers = [i for i, node in nodes if _is_wrapped_number(node)]
+        self._weights = [i for i, node in nodes if _is_weight(node)]
+        self._varying = [i for i, node in nodes if not _has_fixed_layout(node)]
+        tensors = {i: x for i, n in nodes if torch.is_tensor(x := n.meta.get("example_value"))}
+        self._inputs = [
+            i for i, x in tensors.items() if in_host_memory(x) and i not in self._weights
+        ]
+        self._needs_gradients = _needs_gradients(module)
+        self._traces: dict[Hashable, Callable[..., Any]] = {}
+
+    @cached_property
+    def _settings(self) -> _Settings:
+        """Checked at the first call, since dynamo wraps what compiling raises in its own error."""
+        if self._mode is not None:
+            raise webnn.ValidationError(f"mode is {self._mode!r}; this backend takes only options")
+        if unknown := [name for name in self._options if name not in _OPTIONS]:
+            raise webnn.ValidationError(f"unknown options {unknown}; expected {list(_OPTIONS)}")
+        return _Settings(self._options)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._needs_gradients:
+            self._settings.fall_back(
+                "this call needs gradients, so it stays in PyTorch. "
+                "For inference, make it under torch.no_grad() or torch.inference_mode()"
+            )
+            return self._module(*arguments)
+        key = self._key(arguments)
+        if (trace := self._traces.pop(key, None)) is None:
+            with _compiling:
+                trace, results = self._first_call(arguments)
+        else:
+            self._traces[key] = trace
+            return trace(*arguments)
+        self._traces[key] = trace
+        for stale in list(self._traces)[:-_MAX_SHAPES]:
+            self._traces.pop(stale, None)
+        return results
+
+    def _key(self, arguments: Sequence[Any]) -> Hashable:
+        varying = (arguments[i] for i in self._varying)
+        return (
+            *((x.shape, x.stride()) if torch.is_tensor(x) else x for x in varying),
+            *(float(arguments[i]).hex() for i in self._numbers),
+            _overlaps([arguments[i] for i in self._inputs]),
+        )
+
+    def _first_call(self, arguments: Sequence[Any]) -> tuple[Callable[..., Any], Any]:
+        module, settings = self._module, self._settings
+        held = dict(module.named_parameters()) | dict(module.named_buffers())
+        places = [
+            i for i, x in enumerate(arguments) if torch.is_tensor(x) and i not in self._numbers
+        ]
+        fixed = [
+            _Number(x) if i in self._numbers else None if torch.is_tensor(x) else x
+            for i, x in enumerate(arguments)
+        ]
+        weight_ids = {id(arguments[i]) for i in self._weights} | set(map(id, held.values()))
+        traced = []
+
+        def call(*tensors: torch.Tensor) -> Any:
+            given = dict(zip(places, tensors))
+            whole = tuple(given.get(i, x) for i, x in enumerate(fixed))
+            return torch.func.functional_call(
+                module, dict(zip(held, tensors[len(places) :])), whole
+            )
+
+        def compiler(aten_module: GraphModule, _: object) -> Any:
+            traced.append(True)
+            tidy(aten_module.graph)
+            return make_boxed_func(_Trace(aten_module, weight_ids, settings))
+
+        function = aot_function(call, compiler, decompositions=decompositions())
+
+        def trace(*arguments: Any) -> Any:
+            return function(*(arguments[i] for i in places), *held.values())
+
+        try:
+            return trace, trace(*arguments)
+        except Exception as error:
+            if traced:
+                raise
+            cause = describe(error).splitlines()[0]
+        settings.fall_back(
+            f"a graph cannot be traced with fixed shapes and stays in PyTorch: {cause}"
+        )
+        return module, module(*arguments)
+
+
+def _overlaps(tensors: Sequence[torch.Tensor]) -> Hashable:
+    """Which tensors share memory, and where: a trace that writes to one assumes as much."""
+    owners = [each.untyped_storage().data_ptr() for each in tensors]
+    counts = Counter(owners)
+    return tuple(
+        (index, owners.index(owner), each.storage_offset())
+        for index, (owner, each) in enumerate(zip(owners, tensors))
+        if counts[owner] > 1
+    )
+
+
+def compile_graph(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """`options` are those of `webnn.create_context`, and `compare_weights`."""
+    return _Dispatcher(module, options or {}, mode)

@@ -1,0 +1,85 @@
+"""From a module to a `Model`, through `torch.export`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
+from torch.utils._pytree import keystr, tree_flatten_with_path, tree_unflatten
+
+import webnn
+from webnn.backend import describe
+from webnn_torch._lowering import Lowering
+from webnn_torch._plan import Plan
+from webnn_torch._tracing import decompositions, is_empty, tidy
+from webnn_torch._weights import Snapshot
+
+
+def export(
+    module: torch.nn.Module, example_inputs: torch.Tensor | Sequence[Any] | Mapping[str, Any]
+) -> webnn.Model:
+    """The module as it is now, for the shapes of `example_inputs`, as a model for any device.
+
+    `example_inputs` is one tensor, the positional arguments, or the keyword arguments. Inputs are
+    named after the parameters of `forward`. Outputs are named after their keys or fields, else
+    "output", or "output_0" and so on. All operators without a conversion are listed in one error.
+    """
+    if not isinstance(module, torch.nn.Module):
+        raise webnn.ValidationError(f"module is a {type(module).__name__}; expected an nn.Module")
+    program = _traced(getattr(module, "_orig_mod", module), example_inputs)
+    graph, signature = program.graph, program.graph_signature
+    changed = [s.target for s in signature.output_specs if s.kind != OutputKind.USER_OUTPUT]
+    if changed:
+        advice = "; call module.eval() first" if module.training else ""
+        raise webnn.NotSupportedError(f"a model cannot change {changed} in place{advice}")
+
+    state, inputs, weights = program.state_dict | program.constants, {}, {}
+    for node, spec in zip(graph.find_nodes(op="placeholder"), signature.input_specs):
+        if spec.kind != InputKind.USER_INPUT:
+            tensor = state[spec.target].cpu()
+            weights[node] = tensor, Snapshot(tensor)
+        elif torch.is_tensor(node.meta.get("val")) and not is_empty(node):
+            inputs[node.name] = node
+    tidy(graph, ignored=[torch.ops.aten._assert_async])
+    plan = Plan(graph, weights)
+    if objection := plan.objection():
+        raise objection
+    return Lowering(plan, weights, as_stored=False).model(inputs, _named_outputs(program))
+
+
+def _traced(module: torch.nn.Module, example_inputs: Any) -> torch.export.ExportedProgram:
+    if isinstance(example_inputs, Mapping):
+        arguments = (), dict(example_inputs)
+    elif isinstance(example_inputs, tuple | list):
+        arguments = tuple(example_inputs), {}
+    elif torch.is_tensor(example_inputs):
+        arguments = (example_inputs,), {}
+    else:
+        raise webnn.ValidationError(
+            f"example_inputs is a {type(example_inputs).__name__}; "
+            "expected a tensor, or a tuple or dictionary of arguments"
+        )
+    # One tensor given twice would be traced as one input.
+    arguments = torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, arguments)
+    try:
+        with torch.no_grad():
+            return torch.export.export(module, *arguments).run_decompositions(decompositions())
+    except Exception as error:  # whatever the module's own code raises
+        cause = describe(error).splitlines()[0]
+        raise webnn.NotSupportedError(f"torch.export cannot trace the module: {cause}") from error
+
+
+def _named_outputs(program: torch.export.ExportedProgram) -> dict[str, Node]:
+    leaves = program.graph.output_node().args[0]
+    structure = tree_unflatten(leaves, program.call_spec.out_spec)
+    outputs = {}
+    for path, node in tree_flatten_with_path(structure)[0]:
+        if isinstance(node, Node):
+            steps = [str(getattr(s, "key", None) or keystr((s,)).strip(".[]")) for s in path]
+            name = "_".join(steps if steps and not steps[0].isdigit() else ["output", *steps])
+            if name in outputs or is_empty(node):
+                fault = "is empty" if is_empty(node) else "is named twice"
+                raise webnn.NotSupportedError(f"the output {name!r} {fault}")
+            outputs[name] = node
+    return outputs

@@ -1,0 +1,142 @@
+"""Gathers and scatters. An index out of range is clamped, where PyTorch would raise."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from webnn import NotSupportedError, Operand
+from webnn.importing import tensors as t
+from webnn_torch._operators.call import Call, aten, axis_of, converts
+from webnn_torch._operators.movement import span
+
+Indices = Sequence[Operand | None]
+
+
+@converts(aten.embedding)
+def _(n: Call, table: Operand, indices: Operand, *_: object) -> Operand:
+    return n.b.gather(table, indices)
+
+
+@converts(aten.index_select)
+def _(n: Call, x: Operand, dim: int, index: Operand) -> Operand:
+    return t.reshape(n.b, n.b.gather(x, index, axis=axis_of(x, dim)), n.shape)
+
+
+def _cut_to(n: Call, x: Operand, index: Operand, axis: int | None = None) -> Operand:
+    """PyTorch lets an index be smaller than the tensor along the other axes."""
+    sizes = [x.shape[a] if a == axis else size for a, size in enumerate(index.shape)]
+    return t.select(n.b, x, [range(size) for size in sizes])
+
+
+@converts(aten.gather)
+def _(n: Call, x: Operand, dim: int, index: Operand, *, sparse_grad: bool = False) -> Operand:
+    axis = axis_of(x, dim)
+    return n.b.gather_elements(_cut_to(n, x, index, axis), index, axis=axis)
+
+
+@converts(aten.scatter)
+def _(n: Call, x: Operand, dim: int, index: Operand, source: Operand | float) -> Operand:
+    is_tensor = isinstance(source, Operand)
+    updates = _cut_to(n, n.typed(source), index) if is_tensor else n.filled(source, index.shape)
+    return n.b.scatter_elements(x, index, updates, axis=axis_of(x, dim))
+
+
+def _scattered(n: Call, x: Operand, axis: int, places: range, source: Operand) -> Operand:
+    b, size = n.b, x.shape[axis]
+    source = t.reshape(b, n.typed(source), t.replaced(x.shape, axis, len(places)))
+    if places.step == 1:
+        before = t.narrow(b, x, axis, 0, places.start)
+        after = t.narrow(b, x, axis, places.stop, size - places.stop)
+        return t.concat(b, [before, source, after], axis)
+    index = b.constant(np.array(places, np.int32).reshape(t.along(axis, len(places), len(x.shape))))
+    return b.scatter_elements(x, t.expand(b, index, source.shape), source, axis=axis)
+
+
+@converts(aten.slice_scatter)
+def _(
+    n: Call,
+    x: Operand,
+    source: Operand,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Operand:
+    return _scattered(n, x, axis_of(x, dim), span(x, dim, start, end, step), source)
+
+
+@converts(aten.select_scatter)
+def _(n: Call, x: Operand, source: Operand, dim: int, index: int) -> Operand:
+    start = index % x.shape[dim]
+    return _scattered(n, x, axis_of(x, dim), range(start, start + 1), source)
+
+
+class _Selection:
+    """NumPy's advanced indexing, with the indexed axes moved to the front as WebNN has them."""
+
+    def __init__(self, n: Call, x: Operand, indices: Indices) -> None:
+        self._b = n.b
+        self.given = {axis: index for axis, index in enumerate(indices) if index is not None}
+        if any(index.data_type == "uint8" for index in self.given.values()):
+            raise NotSupportedError("the count of elements that a mask selects depends on the data")
+        axes = list(self.given)
+        others = [axis for axis in range(len(x.shape)) if axis not in axes]
+        self.order = axes + others
+        self.block = np.broadcast_shapes(*(index.shape for index in self.given.values()))
+        self.rest = [x.shape[axis] for axis in others]
+        # Adjacent indices leave their block where they stood; scattered ones put it first.
+        self.lead = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+
+    def coordinates(self) -> Operand:
+        b = self._b
+        columns = [t.expand(b, t.as_type(b, i, "int64"), self.block) for i in self.given.values()]
+        return t.stack(b, columns, len(self.block))
+
+    def result_order(self) -> list[int]:
+        """From [block, rest] to PyTorch's order."""
+        block = list(range(len(self.block)))
+        rest = list(range(len(block), len(block) + len(self.rest)))
+        return rest[: self.lead] + block + rest[self.lead :]
+
+    def is_grid(self) -> bool:
+        """Whether each index varies along its own axis only, as in resizing an image."""
+        count, first = len(self.given), next(iter(self.given))
+        return (
+            len(self.block) == count
+            and list(self.given) == list(range(first, first + count))
+            and all(
+                ((1,) * count + index.shape)[-count:] == t.along(axis, self.block[axis], count)
+                for axis, index in enumerate(self.given.values())
+            )
+        )
+
+
+@converts(aten.index, aten._unsafe_index)
+def _(n: Call, x: Operand, indices: Indices) -> Operand:
+    b, selection = n.b, _Selection(n, x, indices)
+    if len(selection.given) == 1:
+        ((axis, index),) = selection.given.items()
+        return b.gather(x, index, axis=axis)
+    if selection.is_grid():
+        for axis, index in selection.given.items():
+            x = b.gather(x, t.reshape(b, index, [t.size_of(index)]), axis=axis)
+        return x
+    picked = b.gather_nd(t.transpose(b, x, selection.order), selection.coordinates())
+    return t.transpose(b, picked, selection.result_order())
+
+
+@converts(aten.index_put)
+def _(n: Call, x: Operand, indices: Indices, values: Operand, accumulate: bool = False) -> Operand:
+    b, (mask, *more) = n.b, indices
+    if accumulate:
+        raise NotSupportedError("WebNN's scatters cannot accumulate")
+    if mask in b.booleans and not more and t.size_of(values) == 1:
+        assert mask is not None
+        spread = b.reshape(mask, [*mask.shape, *[1] * (len(x.shape) - len(mask.shape))])
+        return b.where(spread, t.reshape(b, n.typed(values), []), x)
+    selection = _Selection(n, x, indices)
+    order, sizes = selection.result_order(), [*selection.block, *selection.rest]
+    updates = n.filled(values, [sizes[axis] for axis in order])
+    updates = t.transpose(b, updates, np.argsort(order).tolist())
+    result = b.scatter_nd(t.transpose(b, x, selection.order), selection.coordinates(), updates)
+    return t.transpose(b, result, np.argsort(selection.order).tolist())

@@ -1,0 +1,31 @@
+"""PyTorch's tensors as NumPy sees them."""
+
+import numpy as np
+import torch
+
+from webnn import NotSupportedError
+from webnn.backend import ALL_TYPES, Array
+from webnn.importing import DType
+
+
+def numpy_type(dtype: torch.dtype) -> DType:
+    name = str(dtype).removeprefix("torch.")
+    if name not in (*ALL_TYPES, "bool"):
+        raise NotSupportedError(f"WebNN has no data type {name}")
+    return np.dtype(name)
+
+
+def in_host_memory(tensor: torch.Tensor) -> bool:
+    return bool(tensor.device.type == "cpu" and tensor.layout == torch.strided)
+
+
+def memory_order(tensor: torch.Tensor) -> list[int]:
+    """The axes from the outermost to the innermost, as for a channels-last image."""
+    axes = list(range(tensor.dim()))
+    return axes if tensor.is_contiguous() else sorted(axes, key=lambda axis: -tensor.stride(axis))
+
+
+def as_array(tensor: torch.Tensor) -> Array:
+    """The same memory. Unlike `Tensor.numpy`, this leaves the tensor resizable."""
+    plain = tensor.detach()
+    return np.from_dlpack(plain.view(torch.uint8) if plain.dtype == torch.bool else plain)
