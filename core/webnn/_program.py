@@ -159,6 +159,10 @@ def _compile_part(target: Target | None, part: Subgraph) -> Executable:
         raise OperationError(f"{target.device.id} failed to compile: {describe(error)}") from error
 
 
+def max_nodes(target: Target | None) -> int | None:
+    return target.opened.max_nodes if target else None
+
+
 def compile_program(
     model: Model, primary: Target, fallbacks: Callable[[], Iterable[Target]] | None
 ) -> Program:
@@ -168,9 +172,8 @@ def compile_program(
     while True:
         plan = placer.plan()
         parts = []
-        for target, part in partition(
-            plan.nodes, plan.targets, placer.model.output_values.values()
-        ):
+        outputs = placer.model.output_values.values()
+        for target, part in partition(plan.nodes, plan.targets, outputs, max_nodes):
             try:
                 parts.append((target, part, _compile_part(target, part)))
             except NotSupportedError as error:

@@ -168,3 +168,12 @@ def test_partitions_are_fewest_and_form_no_cycle(devices):
         if len(devices) == 2:  # with a third place to run, even the host, only a search finds it
             count = sum(key is not None for key, _ in parts)
             assert count == fewest_partitions(model.nodes, keys)
+
+
+def test_a_partition_past_the_device_s_limit_is_cut_evenly(monkeypatch):
+    monkeypatch.setattr("fakes.FakeDevice.max_nodes", 4)
+    backend = FakeBackend()
+    model = model_of(lambda b, x: sum((b.sin(x * n) for n in range(3)), start=x), **X)
+    context = backend.context()
+    assert_close(context.compute(context.compile(model), X), on_reference(model, X))
+    assert [len(part.nodes) for part in backend.compiled] == [3, 3, 3]

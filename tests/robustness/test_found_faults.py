@@ -78,6 +78,14 @@ case(
     x=normal(4, 15),
     z=normal(4, 2),
 )
+case(
+    "a result that is also transposed and quantized",
+    lambda b, x: [
+        y := b.sin(x),
+        b.quantize_linear(b.transpose(y), b.constant([[0.3]]), b.constant([[0]], "int8")),
+    ],
+    x=normal(4, 15),
+)
 case("gelu of infinity", lambda b, x: b.gelu(x), x=np.array([np.inf, 1, -1] * 8, np.float16))
 
 

@@ -2,7 +2,7 @@
 
 import webnn
 
-BACKENDS = ["reference", "cpu", "openvino", "onnxruntime"]
+BACKENDS = ["reference", "cpu", "openvino", "onnxruntime", "opencl"]
 
 
 def context_on(backend, **options):

@@ -1,7 +1,8 @@
 """Cutting a plan into as few subgraphs as possible, in an order that has no cycle."""
 
+import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from webnn._model import Node, Value, needed_nodes
@@ -78,15 +79,25 @@ def _ordered(nodes: Sequence[Node], keys: Sequence[Key]) -> list[tuple[Key, list
     return [(phases[phase][0], grouped[phase]) for phase in sorted(grouped)]
 
 
+def _cut(nodes: list[Node], most: int | None) -> list[list[Node]]:
+    count = math.ceil(len(nodes) / (most or len(nodes)))
+    return [nodes[len(nodes) * i // count : len(nodes) * (i + 1) // count] for i in range(count)]
+
+
 def partition(
-    nodes: Sequence[Node], keys: Sequence[Key], outputs: Iterable[Value]
+    nodes: Sequence[Node],
+    keys: Sequence[Key],
+    outputs: Iterable[Value],
+    max_nodes: Callable[[Key], int | None] = lambda key: None,
 ) -> list[tuple[Key, Subgraph]]:
     """Subgraphs of nodes with equal keys, each after those whose outputs it reads."""
     needed = set(outputs)
     key_of = dict(zip(nodes, keys))
     nodes = needed_nodes(nodes, needed)  # a decomposition also computes outputs that nothing reads
+    phases = _ordered(nodes, [key_of[node] for node in nodes])
+    parts = [(key, part) for key, members in phases for part in _cut(members, max_nodes(key))]
     subgraphs = []
-    for key, members in reversed(_ordered(nodes, [key_of[node] for node in nodes])):
+    for key, members in reversed(parts):
         written = dict.fromkeys(value for node in members for value in node.outputs)
         read = dict.fromkeys(value for node in members for value in node.inputs)
         inputs = tuple(value for value in read if value.constant is None and value not in written)

@@ -100,6 +100,10 @@ class OpenDevice(ABC):
     """Those of int64, uint64 and uint32 that the device lacks. Where a value of such a type only
     serves as an index or a mask, or provably fits, the core offers the node in int32."""
 
+    max_nodes: int | None = None
+    """For an engine whose compile time grows faster than the graph: the core cuts a partition of
+    more nodes than this into equal ones."""
+
     @abstractmethod
     def check(self, node: Node) -> str | None:
         """None to accept the node, or the reason why the device would not get it right."""

@@ -16,9 +16,9 @@ from webnn_onnx._lowering import (  # noqa: F401
     recurrent,
     reduction,
 )
-from webnn_onnx._lowering.net import Net, Operation, Tensor, lower
+from webnn_onnx._lowering.net import USUAL, Dialect, Net, Operation, Tensor, lower
 
-__all__ = ["Net", "Operation", "Tensor", "check", "operations", "translate"]
+__all__ = ["USUAL", "Dialect", "Net", "Operation", "Tensor", "check", "operations", "translate"]
 
 
 def check(node: Node) -> str | None:
@@ -36,10 +36,20 @@ def translate(
         tensors.update((x, net.tensor_of(x)) for x in node.inputs if x not in tensors)
         tensors.update(zip(node.outputs, lower.apply(net, node, *node.arguments(tensors))))
     net.label = ""
-    return [tensors[value] for value in outputs]
+    results = [tensors[value] for value in outputs]
+    return _unread(net, results) if net.mends_kernels else results
 
 
-def operations(node: Node) -> list[Operation]:
+def _unread(net: Net, results: list[Tensor]) -> list[Tensor]:
+    """ONNX Runtime quantizes a result too, where a Transpose takes it to a QuantizeLinear."""
+    needed = net.operations(results)
+    if not any(operation.op_type == "QuantizeLinear" for operation in needed):
+        return results
+    read = {tensor for operation in needed for tensor in operation.inputs}
+    return [net.emit("Identity", y) if y in read else y for y in results]
+
+
+def operations(node: Node, dialect: Dialect = USUAL) -> list[Operation]:
     """The ONNX nodes that one accepted node becomes in a session, at most."""
-    net = Net(mends_kernels=True)
+    net = Net(dialect, mends_kernels=True)
     return net.operations(translate(net, [node], {}, node.outputs))
