@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from soak import megabytes
+from soak import BACKENDS, megabytes
 
 import webnn
 
@@ -88,7 +88,7 @@ def megabytes_per_further_graph(backend):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--backends", default="reference,cpu,openvino,onnxruntime")
+    parser.add_argument("--backends", default=BACKENDS)
     parser.add_argument("--only", choices=["operations", "weights"])
     parser.add_argument("--operations", type=int, default=100_000, help="in the larger graph")
     parser.add_argument("--repeats", type=int, default=3, help="the fastest build counts")

@@ -15,6 +15,7 @@ import numpy as np
 
 import webnn
 
+BACKENDS = "reference,cpu,openvino,onnxruntime,opencl"
 X = np.ones((4, 64), np.float32)
 
 
@@ -71,7 +72,7 @@ def soak(backend, calls, rounds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--backends", default="reference,cpu,openvino,onnxruntime")
+    parser.add_argument("--backends", default=BACKENDS)
     parser.add_argument("--calls", type=int, default=100_000)
     parser.add_argument("--rounds", type=int, default=1000)
     arguments = parser.parse_args()
