@@ -6,6 +6,7 @@ import onnx
 import onnx.parser
 import pytest
 from graphs import normal
+from tflite_models import mediapipe_model
 
 import webnn
 import webnn_opencv
@@ -58,8 +59,22 @@ def test_a_classification_script(tmp_path, pytestconfig):
         return scores
 
     ours, theirs = script(webnn_opencv.readNet), script(cv2.dnn.readNet)
+    print(f"ResNet-18 against OpenCV: relative error {relative_error(ours, theirs):.1e}")
     assert_same(ours, theirs)
     assert ours.argmax() == theirs.argmax() and ours.argmax() in range(281, 286)  # the cats
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [("face_detection_short_range", 128), ("face_landmark", 192)]
+)
+def test_tflite_blobs_and_outputs_are_nchw(name, size):
+    path = str(mediapipe_model(name))
+    ours, theirs = webnn_opencv.readNet(path), cv2.dnn.readNet(path)
+    names = theirs.getUnconnectedOutLayersNames()
+    assert ours.getUnconnectedOutLayersNames() == names
+    for each in (ours, theirs):
+        each.setInput(normal(1, 3, size, size) / 4)
+    assert_same(ours.forward(names), theirs.forward(names))
 
 
 def test_outputs_by_name_as_the_shape_changes(path):

@@ -100,7 +100,7 @@ class Net:
         if not isinstance(targetId, int | np.integer) or targetId not in _TARGETS:
             raise ValidationError(f"targetId is {targetId!r}; expected a cv2.dnn.DNN_TARGET_*")
         device_type, precision = _TARGETS[targetId]
-        target = {"device_type": device_type, "precision": precision}
+        target: dict[str, Any] = {"device_type": device_type, "precision": precision}
         if _DEVICE_OPTIONS.isdisjoint(self._options) and target != self._target:
             self._context = webnn.create_context(**(target | self._options))
             self._target, self._graphs = target, {}
