@@ -85,6 +85,8 @@ def _mapped_tensors(path: Path) -> dict[str, Array]:
     """safetensors checks the file, but would copy the tensors that it gave."""
     import safetensors
 
+    if path.exists() and not (path.is_file() or path.is_dir()):  # opening a pipe would wait
+        raise ValidationError("it is not a regular file")
     with path.open("rb") as file:
         try:
             with safetensors.safe_open(path, "numpy") as checked:
@@ -108,8 +110,10 @@ def _mapped_tensors(path: Path) -> dict[str, Array]:
     return tensors
 
 
-def _constant(entry: dict[str, Any], tensors: Mapping[str, Array]) -> Value:
-    declared, array = parse.descriptor(entry["shape"], entry["data_type"]), tensors[entry["name"]]
+def _constant(entry: dict[str, Any], tensors: dict[str, Array]) -> Value:
+    """Each tensor serves once, or a small file could have its weights unpacked without end."""
+    declared = parse.descriptor(entry["shape"], entry["data_type"])
+    array = tensors.pop(entry["name"])
     packed = declared.data_type in FOUR_BIT
     expected = Descriptor(((declared.size + 1) // 2,), "uint8") if packed else declared
     if (stored := Descriptor(array.shape, array.dtype.name)) != expected:
@@ -117,9 +121,9 @@ def _constant(entry: dict[str, Any], tensors: Mapping[str, Array]) -> Value:
     return Value.of(unpack_four_bit(array, declared) if packed else array)
 
 
-def _rebuilt(tensors: Mapping[str, Array]) -> Model:
+def _rebuilt(tensors: dict[str, Array]) -> Model:
     """Replay the document through a builder, so that it is validated like any other graph."""
-    document = json.loads(tensors[_GRAPH].tobytes())
+    document = json.loads(text := tensors.pop(_GRAPH).tobytes())
     b = GraphBuilder()
     values = [b.input(e["name"], e["shape"], e["data_type"]) for e in document["inputs"]]
     values += [b._operand(_constant(entry, tensors)) for entry in document["constants"]]
@@ -140,6 +144,8 @@ def _rebuilt(tensors: Mapping[str, Array]) -> Model:
         }
         results = getattr(b, node["operator"])(**operands, **options, label=node["label"])
         values += results if isinstance(results, list) else [results]
+        if len(values) > len(text):  # `save` spells out the size of each part of a split
+            raise ValidationError("its graph has more values than bytes to describe them")
     outputs = {entry["name"]: operand(entry["value"]) for entry in document["outputs"]}
     if len(outputs) != len(document["outputs"]):
         raise ValidationError("two outputs have one name")

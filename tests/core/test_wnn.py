@@ -4,6 +4,7 @@ import mmap
 import os
 import random
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -191,3 +192,23 @@ def test_a_plugin_adds_a_format_by_suffix(install, tmp_path):
     assert calls == [(tmp_path / "a.toy", {"x": (2, 3), "batch": 2})]
     with pytest.raises(webnn.NotSupportedError, match="cannot save"):
         webnn.save(MODEL, tmp_path / "a.toy")
+
+
+def test_a_file_of_version_1_opens_whole():
+    """It has every operator, and the results that they gave. Never write these files again."""
+    data = Path(__file__).parent / "data"
+    model = webnn.load(data / "version1.wnn")
+    assert (len(model.nodes), len({node.operator for node in model.nodes})) == (101, 95)
+    assert repr(model.inputs) == "{'größe': float32[2, 3], 'unused': int64[1]}"
+    assert model.nodes[-1].label == 'a "label"\n'
+
+    context = webnn.create_context(backend="reference")
+    results = context.compute(
+        context.compile(model), {"größe": [[1, 2, 3], [4, 5, 6]], "unused": [0]}
+    )
+    # min(x * [-4.5, 3, 0] + [1, 2, 3], 10), from 4-bit and float16 weights, padded with NaN.
+    np.testing.assert_array_equal(results.pop("y"), [[-3.5, 8, 3, np.nan], [-17, 10, 3, np.nan]])
+    with np.load(data / "version1.npz") as expected:
+        assert list(results) == list(expected)
+        for name, array in expected.items():
+            np.testing.assert_allclose(results[name], array, 1e-6, 1e-6, err_msg=name, strict=True)

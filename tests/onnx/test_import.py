@@ -4,12 +4,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from onnx_models import operators, parse, run, write
 
 import webnn
-
-onnx = pytest.importorskip("onnx", reason="the onnx plugin is not installed")
-
-from onnx_models import operators, parse, run, write  # noqa: E402
 
 PAIR = """g (float[batch, seq] a, float[batch, seq] b, int64[2] unused) => (float[batch, seq] y) {
     y = Add(a, b)

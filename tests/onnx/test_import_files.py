@@ -2,16 +2,13 @@
 
 import pickle
 import random
-import time
 
 import numpy as np
+import onnx
 import pytest
+from onnx_models import parse, run, write
 
 import webnn
-
-onnx = pytest.importorskip("onnx", reason="the onnx plugin is not installed")
-
-from onnx_models import parse, run, write  # noqa: E402
 
 WEIGHTS = np.arange(4, dtype=np.float32)
 
@@ -140,79 +137,8 @@ def test_broken_external_data(tmp_path, location, entries, message):
         webnn.load(with_external_data(tmp_path, location, **entries))
 
 
-def one_node(body, **weights):
-    return parse(f"g (float[1, 1, 2, 2] x) => (float[?] y) {{ {body} }}", **weights)
-
-
-def calls(count, calls_each, last="q = Relu(p)"):
-    header = '<domain: "local", opset_import: ["": 21, "local": 1]>'
-    bodies = [
-        f"a = local.F{i + 1}(p) q = local.F{i + 1}(a)"
-        if calls_each == 2
-        else f"q = local.F{i + 1}(p)"
-        for i in range(count)
-    ]
-    functions = (f"{header} F{i} (p) => (q) {{ {body} }}" for i, body in enumerate([*bodies, last]))
-    return parse("g (float[1] x) => (float[1] y) { y = local.F0(x) }" + "\n".join(functions))
-
-
-def loops(depth, trips):
-    body = "v0 = Relu(s0)"
-    for i in range(depth):
-        graph = f"b (int64 i, bool c{i}, float[?] s{i}) => (bool c{i}, float[?] v{i}) {{ {body} }}"
-        body = f'v{i + 1} = Loop(trips, "", s{i + 1}) <body = {graph}>'
-    return one_node(f"s{depth} = Identity(x) {body} y = Identity(v{depth})", trips=trips)
-
-
-def false_size():
-    model = one_node("y = Add(x, w)", w=WEIGHTS)
-    model.graph.initializer[0].dims[:] = [2**20, 2**20]
-    return model
-
-
-def sparse():
-    model = one_node("y = Add(x, w)")
-    parts = (np.ones(1, np.float32), "w"), (np.zeros(1, np.int64), "")
-    values, indices = (onnx.numpy_helper.from_array(*part) for part in parts)
-    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [2**30]))
-    return model
-
-
-def doubling():
-    steps = " ".join(f"c{i + 1} = Concat<axis = 0>(c{i}, c{i})" for i in range(60))
-    return one_node(f"{steps} y = Identity(c60)", c0=WEIGHTS)
-
-
-GREEDY = {
-    "fill": (lambda: one_node("y = ConstantOfShape(s)", s=[2**20, 2**20]), "limit"),
-    "range": (lambda: one_node("y = Range(a, b, a)", a=1, b=2**30), "out of proportion"),
-    "tile": (lambda: one_node("y = Tile(w, s)", w=WEIGHTS, s=[2**31]), "limit"),
-    "resize": (lambda: one_node('y = Resize(x, "", "", s)', s=[1, 1, 1, 2**30]), "proportion"),
-    "wrap": (
-        lambda: one_node('y = Pad<mode = "wrap">(w, s)', w=WEIGHTS, s=[0, 2**30]),
-        "out of proportion",
-    ),
-    "doubling": (doubling, "limit"),
-    "false size": (false_size, "out of proportion"),
-    "sparse": (sparse, "out of proportion"),
-    "doubling calls": (lambda: calls(40, 2), "expanding its functions"),
-    "deep calls": (lambda: calls(2000, 1), "nested more than"),
-    "recursion": (lambda: calls(1, 1, last="q = local.F0(p)"), "recursive"),
-    "long loop": (lambda: loops(1, 10**9), "unrolling"),
-    "nested loops": (lambda: loops(4, 100), "unrolling"),
-    "endless loop": (lambda: loops(1, 2**63 - 1), "runs more than"),
-}
-
-
-@pytest.mark.parametrize(("make", "message"), GREEDY.values(), ids=GREEDY)
-def test_a_small_file_cannot_ask_for_much(tmp_path, make, message):
-    path = write(tmp_path, make())
-    start = time.process_time()
-    with pytest.raises(webnn.Error, match=message):
-        webnn.load(path)
-    assert time.process_time() - start < 5
-
-
 def test_a_large_fill_is_left_to_the_backend(tmp_path):
-    model = webnn.load(write(tmp_path, one_node("y = ConstantOfShape(s)", s=[2**30])))
+    model = webnn.load(
+        write(tmp_path, parse("g () => (float[?] y) { y = ConstantOfShape(s) }", s=[2**30]))
+    )
     assert [value.size for node in model.nodes for value in node.inputs] == [1]

@@ -1,15 +1,12 @@
 """What onnx's node cases leave out, such as old opsets, against ONNX Runtime."""
 
 import numpy as np
+import onnxruntime
 import pytest
+from onnx_models import operators, parse, run, write
 
 import webnn
 from webnn.testing import error_bound, relative_error
-
-pytest.importorskip("onnx", reason="the onnx plugin is not installed")
-onnxruntime = pytest.importorskip("onnxruntime", reason="ONNX Runtime is the oracle")
-
-from onnx_models import operators, parse, run, write  # noqa: E402
 
 generator = np.random.default_rng(0)
 

@@ -5,14 +5,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import webnn
 from webnn.testing import relative_error
-
-onnxruntime = pytest.importorskip("onnxruntime", reason="ONNX Runtime is the oracle")
-pytest.importorskip("huggingface_hub", reason="the model comes from Hugging Face")
-pytest.importorskip("tokenizers", reason="the model's inputs are tokens")
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "embed_sentences.py"
 FLOAT, QUANTIZED = "onnx/model.onnx", "onnx/model_quantized.onnx"

@@ -1,10 +1,8 @@
+import onnx
 import pytest
+from onnx_node_cases import node_cases, run_node_case
 
 import webnn
-
-onnx = pytest.importorskip("onnx", reason="the onnx plugin is not installed")
-
-from onnx_node_cases import node_cases, run_node_case  # noqa: E402
 
 # The stored outputs carry rounding errors of their own: a softmax with every step in float16, and
 # 2e-7 where the exact transform is 0.
@@ -34,7 +32,7 @@ def test_no_result_is_wrong(outcomes):
 def test_the_documented_number_pass(outcomes):
     if not onnx.__version__.startswith("1.24."):
         pytest.skip("the count is that of onnx 1.24")
-    assert len(having(outcomes, "passed")) >= 1684
+    assert len(having(outcomes, "passed")) >= 1688
 
 
 def test_every_refusal_names_a_limit(outcomes):

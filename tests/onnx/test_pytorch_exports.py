@@ -5,15 +5,10 @@ import pytest
 import webnn
 from webnn.testing import error_bound, relative_error
 
-REASON = "making the models takes torch, transformers and onnxscript"
-torch = pytest.importorskip("torch", reason=REASON)
-transformers = pytest.importorskip("transformers", reason=REASON)
-pytest.importorskip("onnxscript", reason=REASON)
-
-pytestmark = pytest.mark.filterwarnings("ignore")  # the exporters have much to say
+pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore")]  # the exporters say much
 
 
-def resnet50():
+def resnet50(torch, transformers):
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32, 48, 64])
     assert (list(config.depths), config.layer_type) == ([3, 4, 6, 3], "bottleneck")
     return transformers.ResNetForImageClassification(config), {
@@ -21,7 +16,7 @@ def resnet50():
     }
 
 
-def vit():
+def vit(torch, transformers):
     config = transformers.ViTConfig(
         hidden_size=32,
         num_hidden_layers=2,
@@ -35,7 +30,7 @@ def vit():
     }
 
 
-def gpt2():
+def gpt2(torch, transformers):
     config = transformers.GPT2Config(
         vocab_size=100, n_positions=32, n_embd=32, n_layer=2, n_head=4, use_cache=False
     )
@@ -45,7 +40,7 @@ def gpt2():
     return transformers.GPT2LMHeadModel(config), inputs
 
 
-def whisper_encoder():
+def whisper_encoder(torch, transformers):
     config = transformers.WhisperConfig(
         d_model=32,
         encoder_layers=2,
@@ -59,21 +54,23 @@ def whisper_encoder():
     return transformers.WhisperModel(config).encoder, {"input_features": torch.randn(2, 16, 40)}
 
 
-class FirstOutput(torch.nn.Module):
-    def __init__(self, network, names):
-        super().__init__()
-        self.network, self.names = network, names
-
-    def forward(self, *tensors):
-        return self.network(**dict(zip(self.names, tensors)))[0]
-
-
 @pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
 @pytest.mark.parametrize("make", [resnet50, vit, gpt2, whisper_encoder])
 def test_export_imports_and_matches(tmp_path, make, dynamo):
+    import torch
+    import transformers
+
+    class FirstOutput(torch.nn.Module):
+        def __init__(self, network):
+            super().__init__()
+            self.network = network
+
+        def forward(self, *arguments):
+            return self.network(**dict(zip(tensors, arguments)))[0]
+
     torch.manual_seed(0)
-    network, tensors = make()
-    module, path = FirstOutput(network, list(tensors)).eval(), tmp_path / "model.onnx"
+    network, tensors = make(torch, transformers)
+    module, path = FirstOutput(network).eval(), tmp_path / "model.onnx"
     arguments = tuple(tensors.values())
     if dynamo:
         free_batch = {"dynamic_shapes": (tuple({0: "batch"} for _ in arguments),)}

@@ -1,5 +1,8 @@
 """Each operator against LiteRT: floats to webnn's bound, and quantized results to one step."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from tflite_cases import CASES
@@ -29,3 +32,9 @@ def test_operator_matches_litert(tmp_path, graphs):
 def test_every_operator_has_a_case():
     tested = {each.name for _, graphs in CASES for graph in graphs for each in graph.ops}
     assert set(CONVERTERS) - tested == {"DENSIFY"}  # which test_weights.py covers
+
+
+def test_the_manual_lists_every_operator():
+    page = (Path(__file__).parents[2] / "docs" / "tflite.md").read_text("utf-8")
+    table = page[page.index("| Family") : page.index("WebNN keeps no state")]
+    assert set(re.findall(r"\b[A-Z][A-Z0-9_]+\b", table)) == set(CONVERTERS)

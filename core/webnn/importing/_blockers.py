@@ -10,6 +10,7 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeEr
 
 _PLACES_SHOWN = 3
 _CAUSES_SHOWN = 200
+_NAME, _CAUSE = 200, 10_000  # characters shown of each
 
 
 class Blockers:
@@ -20,9 +21,9 @@ class Blockers:
     def add(self, subject: str, cause: Error, place: str = "") -> None:
         """Note that `subject`, such as an operator, failed at the node called `place`."""
         self._unsupported |= not isinstance(cause, ValidationError)
-        places = self._places.setdefault((subject, str(cause)), {})
+        places = self._places.setdefault((_cut(subject, _NAME), _cut(str(cause), _CAUSE)), {})
         if place:
-            places[place] = None
+            places[_cut(place, _NAME)] = None
 
     @contextmanager
     def catching(self, subject: str, place: str = "") -> Iterator[None]:
@@ -46,6 +47,10 @@ class Blockers:
             lines[_CAUSES_SHOWN:] = [f"and {count - _CAUSES_SHOWN} more"]
         message = lines[0] if count == 1 else "\n  - ".join([f"{count} problems", *lines])
         return NotSupportedError(message) if self._unsupported else ValidationError(message)
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}..."
 
 
 def _listed(places: list[str]) -> str:

@@ -3,6 +3,7 @@
 from webnn import NotSupportedError
 
 _SPARE_NODES = 100_000
+_NODES_PER_FILE_NODE = 32
 _MAX_DEPTH = 48
 _MAX_ITERATIONS = 8192  # as many tensors as one concat joins
 _SPARE_BYTES = 256 << 20
@@ -10,8 +11,10 @@ _BYTES_PER_FILE_BYTE = 8  # a number that takes one byte in the file may take ei
 
 
 class Budget:
+    """Work is counted in nodes: those emitted or visited, and as much of any other work."""
+
     def __init__(self, file_bytes: int, file_nodes: int) -> None:
-        self._nodes = _SPARE_NODES + file_nodes
+        self._nodes = _SPARE_NODES + _NODES_PER_FILE_NODE * file_nodes
         self._bytes = _SPARE_BYTES
         self.admit_file(file_bytes)
 
@@ -33,8 +36,8 @@ class Budget:
     def require_nodes(self, count: int, what: str) -> None:
         if count > self._nodes:
             raise NotSupportedError(
-                f"{what} takes {count} nodes; "
-                f"an import makes at most {_SPARE_NODES} more than the file holds"
+                f"{what} is out of proportion to the file: an import makes at most "
+                f"{_SPARE_NODES} nodes, and {_NODES_PER_FILE_NODE} for each one in the file"
             )
 
     def spend_nodes(self, count: int, what: str) -> None:

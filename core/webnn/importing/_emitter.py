@@ -77,6 +77,10 @@ class Emitter(GraphBuilder):
         return operand
 
     def constant(self, value: Any, data_type: Any = None) -> Operand:
+        if isinstance(value, np.ndarray):
+            shared = value.flags.c_contiguous and not value.flags.writeable
+            if not shared or data_type not in (None, value.dtype.name):
+                self.budget.spend_bytes(value.nbytes, f"a constant of shape {list(value.shape)}")
         operand = super().constant(value, data_type)
         self._leaves.add(operand)
         return operand
@@ -87,11 +91,7 @@ class Emitter(GraphBuilder):
             return tensor
         if id(tensor) not in self._lifted:
             _require_elements(tensor.shape)
-            data_type = computing_type(tensor.dtype)
-            shared = tensor.flags.c_contiguous and not tensor.flags.writeable
-            if not shared or data_type != tensor.dtype.name:
-                self.budget.spend_bytes(tensor.nbytes, f"a constant of shape {list(tensor.shape)}")
-            operand = self.constant(tensor, data_type)
+            operand = self.constant(tensor, computing_type(tensor.dtype))
             if tensor.dtype == np.bool_:
                 self.booleans.add(operand)
             self._lifted[id(tensor)] = tensor, operand
@@ -142,7 +142,9 @@ def _require_elements(shape: Sequence[int]) -> None:
 def _labelling(method: Callable[..., Any]) -> Callable[..., Any]:
     def emit(self: Emitter, *arguments: Any, **options: Any) -> Any:
         result = method(self, *arguments, **options, label=self.label)
-        for output in result if isinstance(result, list) else [result]:
+        outputs = result if isinstance(result, list) else [result]
+        self.budget.spend_nodes(len(outputs), "what it expands to")
+        for output in outputs:
             self._largest = max(self._largest, math.prod(output.shape))
             self._origins[output] = Origin(method.__name__, arguments, options)
         return result

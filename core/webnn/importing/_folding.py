@@ -1,6 +1,6 @@
 """Evaluates an operator whose inputs are known, by running what its converter emits."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,17 +9,19 @@ from webnn import Operand
 from webnn._reference import evaluate, working_memory
 from webnn.importing._emitter import FOLD_LIMIT, Emitter
 
+_INDICES = ("int32", "int64", "bool")
 _WORKING_BYTES = 1 << 20  # a window's padding is no result, and may be far larger than one
 
 
 def fold(
-    b: Emitter, inputs: Iterable[object], convert: Callable[[Emitter], Any], *, now: bool = True
+    b: Emitter, inputs: Sequence[object], convert: Callable[[Emitter], Any], *, now: bool = True
 ) -> list[Any]:
     """The results of `convert(b)`, as arrays if all that it reads and computes is known and small.
 
     `convert` gives one result or a tuple of them, and may be called twice. With `now=False` its
     operands stay operands, as quantized weights should.
     """
+    b.budget.spend_nodes(sum(map(_reading_cost, inputs)), "reading its inputs")
     if now and all(
         x is None or (isinstance(x, np.ndarray) and x.size <= FOLD_LIMIT) for x in inputs
     ):
@@ -30,6 +32,13 @@ def fold(
         ):
             return _evaluated(scratch, results)
     return _listed(convert(b))
+
+
+def _reading_cost(value: object) -> int:
+    """A converter may look through a list of terms, or through indices, and emit one node."""
+    if isinstance(value, list):
+        return len(value) >> 6
+    return value.size >> 14 if isinstance(value, np.ndarray) and value.dtype.name in _INDICES else 0
 
 
 def _listed(results: Any) -> list[Any]:

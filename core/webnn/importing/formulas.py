@@ -139,7 +139,7 @@ def top_k(b: Emitter, x: Operand, count: int, axis: int, *, largest: bool) -> tu
     if not count:
         shape = t.replaced(x.shape, axis, 0)
         return np.empty(shape, b.dtype(x)), np.empty(shape, np.int64)
-    b.budget.spend_nodes(6 * count, f"drawing {count} elements")
+    b.budget.require_nodes(6 * count, f"drawing {count} elements")
     lowest, highest = value_range(x.data_type)
     reduce, worst = (b.reduce_max, lowest) if largest else (b.reduce_min, highest)
     size = x.shape[axis]
@@ -212,7 +212,7 @@ def convolve_in_planes(
         y = planar(x, weights, bias, WindowAxis(1, 1, 1, 1, 0, 0), axes[0])
         return b.reshape(y, t.replaced(y.shape, 2))
     depth, batch = axes[0], x.shape[0]
-    b.budget.spend_nodes(6 * depth.taps, f"a filter {depth.taps} deep")
+    b.budget.require_nodes(6 * depth.taps, f"a filter {depth.taps} deep")
     slabs = t.move_axis(b, t.pad_axis(b, x, 2, depth.before, depth.after), 2, 1)
     terms = []
     for tap in range(depth.taps):

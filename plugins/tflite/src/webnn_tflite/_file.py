@@ -69,6 +69,12 @@ class Subgraph:
     outputs: list[Tensor]
     operators: list[Operator]
 
+    @functools.cached_property
+    def size(self) -> int:
+        """Its operators, each counting as several if it lists many tensors."""
+        lists: tuple[Subgraph | Operator, ...] = (self, *self.operators)
+        return sum(1 + (len(each.inputs) + len(each.outputs)) // 16 for each in lists)
+
 
 class File(NamedTuple):
     """The first subgraph is the model. Its signature, if it has one, names some tensors."""

@@ -31,7 +31,7 @@ def load(path: Path, shapes: Bindings) -> Model:
     graph = file.subgraphs[0]
     if not graph.outputs:
         raise ValidationError("it has no outputs")
-    written = sum(len(each.operators) for each in file.subgraphs)
+    written = sum(each.size for each in file.subgraphs)
     b, blockers = Emitter(Budget(len(contents), written)), Blockers()
 
     inputs = _named(graph.inputs, file.input_names, "input")

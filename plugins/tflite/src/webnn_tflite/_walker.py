@@ -16,6 +16,7 @@ from webnn_tflite._constants import numpy_type, read_constant
 from webnn_tflite._file import Operator, Subgraph, Tensor
 from webnn_tflite._quantization import quantization_of, quantize, same_steps
 
+_LABEL_LENGTH = 200
 Values = dict[Tensor, Value | None]  # None where a recorded blocker is in the way
 
 
@@ -76,7 +77,7 @@ class Walker:
         graph, label = self._subgraphs[index], self._b.label
         if len(inputs) != len(graph.inputs):
             raise ValidationError(f"its body takes {len(graph.inputs)} inputs, not {len(inputs)}")
-        self._b.budget.spend_nodes(1 + len(graph.operators), "unrolling it")
+        self._b.budget.spend_nodes(graph.size, "unrolling it")
         entries = self.run(graph, dict(zip(graph.inputs, inputs)), depth)
         self._b.label = label
         results = [entry for entry in entries if entry is not None]
@@ -137,7 +138,9 @@ def _part(x: Value | None, name: str) -> Term | None:
 
 def _site(operator: Operator) -> tuple[str, str]:
     """The converter joins the names of the operators that it fuses with semicolons."""
-    return operator.name, next((each.name.partition(";")[0] for each in operator.outputs), "")
+    return operator.name, next(
+        (each.name[:_LABEL_LENGTH].partition(";")[0] for each in operator.outputs), ""
+    )
 
 
 def _converter(operator: Operator) -> Converter:

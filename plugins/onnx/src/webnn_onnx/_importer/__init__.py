@@ -20,7 +20,7 @@ def load(path: Path, shapes: Bindings) -> Model:
     graph = model.graph
     functions = Functions(model)
     budget = Budget(path.stat().st_size, functions.written_nodes)
-    budget.spend_nodes(functions.expanded_size(graph.node), "expanding its functions")
+    budget.spend_nodes(functions.expanded_size(graph), "expanding its functions")
     b, blockers = Emitter(budget), Blockers()
     inputs = _declare_inputs(b, graph, shapes, blockers)
     walker = Walker(b, TensorReader(path, budget), functions, blockers)

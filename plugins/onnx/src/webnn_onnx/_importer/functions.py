@@ -1,7 +1,7 @@
 """What a node means: an operator's schema, or the body of a local or standard function."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx
 from onnx.defs import OpSchema
@@ -11,6 +11,13 @@ from webnn.importing import Budget
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29  # an operator that changed after it may mean something else
+_COMPLAINTS = (
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    onnx.defs.SchemaError,
+)
+
+Body = onnx.GraphProto | onnx.FunctionProto
 
 
 def opset_of(owner: onnx.ModelProto | onnx.FunctionProto) -> int | None:
@@ -59,9 +66,12 @@ def standard_body(
 ) -> onnx.FunctionProto:
     """The standard's own definition of an operator in terms of simpler ones."""
     if versions := schema.context_dependent_function_opset_versions:  # type: ignore[attr-defined]
-        body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
-            min(versions), node.SerializeToString(), [each.SerializeToString() for each in types]
-        )
+        try:
+            body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+                min(versions), node.SerializeToString(), [x.SerializeToString() for x in types]
+            )
+        except _COMPLAINTS as error:
+            raise ValidationError(str(error)) from error
     else:
         versions = schema.function_opset_versions  # type: ignore[attr-defined]
         body = schema.get_function_with_opset_version(min(versions))  # type: ignore[attr-defined]
@@ -73,25 +83,40 @@ def standard_body(
     return function
 
 
+def _written_size(body: Body) -> int:
+    """Its nodes, each counting as several if its lists or names are long."""
+    entries = len(body.input) + len(body.output)
+    if isinstance(body, onnx.GraphProto):
+        entries += 16 * (len(body.initializer) + len(body.sparse_initializer))
+    else:
+        entries += len(body.attribute_proto) + len(body.opset_import)
+    for node in body.node:
+        entries += 16 + len(node.input) + len(node.output) + len(node.attribute)
+        entries += sum(map(len, (node.name, node.op_type, *node.input, *node.output))) >> 8
+        for each in node.attribute:
+            entries += len(each.ints) + len(each.floats) + len(each.strings) + (len(each.s) >> 2)
+    return entries // 16
+
+
 class Functions:
     """A model's local functions."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self._bodies = {(each.domain, each.name, each.overload): each for each in model.functions}
         self._sizes: dict[int, int] = {}
-        self.written_nodes = len(model.graph.node) + sum(len(f.node) for f in model.functions)
+        self.written_nodes = sum(map(_written_size, (model.graph, *model.functions)))
 
     def called_by(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
         return self._bodies.get((node.domain, node.op_type, node.overload))
 
-    def expanded_size(self, nodes: Iterable[onnx.NodeProto], depth: int = 0) -> int:
-        """How many nodes these are with every call expanded, found without expanding any."""
+    def expanded_size(self, body: Body, depth: int = 0) -> int:
+        """How many nodes it has with every call expanded, found without expanding any."""
         Budget.require_depth(depth)
-        size = 0
-        for node in nodes:
-            size += 1 + sum(self.expanded_size(graph.node, depth + 1) for graph in subgraphs(node))
+        size = _written_size(body)
+        for node in body.node:
+            size += sum(self.expanded_size(graph, depth + 1) for graph in subgraphs(node))
             if function := self.called_by(node):
                 if id(function) not in self._sizes:
-                    self._sizes[id(function)] = self.expanded_size(function.node, depth + 1)
+                    self._sizes[id(function)] = self.expanded_size(function, depth + 1)
                 size += self._sizes[id(function)]
         return size

@@ -26,6 +26,8 @@ from webnn_onnx._importer.functions import (
     subgraphs,
 )
 
+_CALLER_SHOWN = 200  # characters, or deep calls would repeat long names without end
+
 
 class Marker(enum.Enum):
     BLOCKED = enum.auto()
@@ -186,7 +188,7 @@ class Walker:
     ) -> list[Value]:
         if len(inputs) != len(graph.input):
             raise ValidationError(f"its body takes {len(graph.input)} inputs, not {len(inputs)}")
-        size = 1 + self._functions.expanded_size(graph.node)
+        size = 1 + self._functions.expanded_size(graph)
         self._b.budget.require_nodes(size * scope.repeats * repeats, "unrolling it")
         self._b.budget.spend_nodes(size, "unrolling it")
         label = self._b.label
@@ -241,7 +243,7 @@ class Walker:
 def _label(node: onnx.NodeProto, scope: Scope) -> str:
     if scope.standard:
         return scope.caller
-    return "/".join(str(part) for part in (scope.caller, node.name) if part)
+    return "/".join(str(part) for part in (scope.caller[-_CALLER_SHOWN:], node.name) if part)
 
 
 def _site(node: onnx.NodeProto, scope: Scope) -> tuple[str, str]:

@@ -25,7 +25,7 @@ def _over_time(
         raise NotSupportedError("it is supported with quantized weights, but not a quantized input")
     b, x, axis = n.b, n.operand(0), 0 if n["TimeMajor"] else 1
     first, second, width = x.shape
-    b.budget.spend_nodes(_NODES_PER_STEP * x.shape[axis], f"unrolling {x.shape[axis]} steps")
+    b.budget.require_nodes(_NODES_PER_STEP * x.shape[axis], f"unrolling {x.shape[axis]} steps")
     product = b.gemm(b.reshape(x, [first * second, width]), w, c=bias, b_transpose=True)
     moments = b.reshape(product, [first, second, w.shape[0]])
     return t.stack(b, [step(t.pick(b, moments, axis, i)) for i in range(x.shape[axis])], axis)

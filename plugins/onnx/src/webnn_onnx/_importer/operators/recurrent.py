@@ -164,7 +164,7 @@ class Network:
 
     def _unrolled(self) -> list[Operand]:
         n, steps = self._n, self._x.shape[0]
-        n.b.budget.spend_nodes(_NODES_PER_STEP * steps * self._sides, f"unrolling {steps} steps")
+        n.b.budget.require_nodes(_NODES_PER_STEP * steps * self._sides, f"unrolling {steps} steps")
         activations = list(_activations(n, self._names))
         sides = [
             self._one_way(side, activations[side * self._per_side :][: self._per_side])

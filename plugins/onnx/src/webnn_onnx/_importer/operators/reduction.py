@@ -80,7 +80,7 @@ def _(n: Call) -> Operand:
     *batch, size, columns = x.shape
     if size != columns:
         raise NotSupportedError(f"a {size} by {columns} matrix has no determinant")
-    b.budget.spend_nodes(20 * size, f"eliminating {size} columns")
+    b.budget.require_nodes(20 * size, f"eliminating {size} columns")
     count = math.prod(batch)
     rest = b.reshape(t.as_type(b, x, "float32"), [count, size, size])
     product = b.constant(1.0)

@@ -40,7 +40,7 @@ def _zero_outside(b: Emitter, taps: Sequence[Tap], size: int) -> list[Tap]:
 
 def _terms(b: Emitter, x: Operand, axes: Sequence[Sequence[Tap]]) -> list[Operand]:
     """The weighted pixels of `x` for each combination of taps, which are [batch, 1, points]."""
-    b.budget.spend_nodes(10 * math.prod(map(len, axes)), "interpolating")
+    b.budget.require_nodes(10 * math.prod(map(len, axes)), "interpolating")
     pixels = b.reshape(x, [*x.shape[:2], math.prod(x.shape[2:])])
     terms = []
     for corner in itertools.product(*axes):

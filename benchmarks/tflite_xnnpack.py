@@ -1,0 +1,92 @@
+"""Compare the cpu backend with LiteRT's XNNPACK on MediaPipe's models, by compare.py's method."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import webnn
+from webnn._machine import usable_cores
+from webnn._measuring import latencies
+from webnn.testing import relative_error
+
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
+from tflite_models import BUILTIN_MODELS, mediapipe_model, run_litert
+
+MODELS = ["face_detection_short_range", "hand_landmark_full"]
+LARGEST_ERROR = 1e-3
+Call = Callable[[], list[np.ndarray]]
+
+
+def ours(path: Path, image: np.ndarray, threads: int) -> Call:
+    context = webnn.create_context(backend="cpu", threads=threads, fallback=False)
+    graph = context.compile(webnn.load(path))
+    inputs = dict.fromkeys(graph.inputs, image)
+    return lambda: list(context.compute(graph, inputs).values())
+
+
+def xnnpack(path: Path, image: np.ndarray, threads: int) -> Call:
+    """In float32, with the input set once and the outputs read in place: its fastest way."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    runner = Interpreter(str(path), num_threads=threads)
+    runner.allocate_tensors()
+    if not any(each["op_name"] == "DELEGATE" for each in runner._get_ops_details()):
+        raise RuntimeError("LiteRT did not hand the model to XNNPACK")
+    runner.set_tensor(runner.get_input_details()[0]["index"], image)
+    views = [runner.tensor(each["index"]) for each in runner.get_output_details()]
+    return lambda: runner.invoke() or [view() for view in views]
+
+
+ENGINES = {"webnn cpu": ours, "LiteRT XNNPACK": xnnpack}
+
+
+def measure(engine: str, model: str, threads: int, seconds: float) -> dict:
+    path = mediapipe_model(model)
+    (declared,) = webnn.load(path).inputs.values()
+    image = np.random.default_rng(0).random(declared.shape, np.float32)
+    call = ENGINES[engine](path, image, threads)
+    median = statistics.median(latencies(call, seconds))
+    error = max(map(relative_error, call(), run_litert(path, [image])))
+    return {"ms": median * 1000, "error": error}
+
+
+def in_new_process(engine: str, model: str, arguments: argparse.Namespace) -> dict:
+    settings = ["--threads", str(arguments.threads), "--seconds", str(arguments.seconds)]
+    command = [sys.executable, __file__, "--only", engine, "--models", model, *settings]
+    result = json.loads(subprocess.check_output(command).splitlines()[-1])
+    if not result["error"] <= LARGEST_ERROR:
+        sys.exit(f"{engine} is wrong on {model} by {result['error']:.1e}")
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--models", nargs="+", choices=BUILTIN_MODELS, default=MODELS)
+    add("--rounds", type=int, default=3, help="processes for each engine and model")
+    add("--seconds", type=float, default=1.5, help="timed in each process")
+    add("--threads", type=int, default=usable_cores())
+    add("--only", choices=ENGINES, help="time this engine on the first model, in this process")
+    given = parser.parse_args()
+    if given.only:
+        print(json.dumps(measure(given.only, given.models[0], given.threads, given.seconds)))
+        return
+    lines = [["Milliseconds", *ENGINES, "Ratio"], ["---"] * 4]
+    for model in given.models:
+        times: dict[str, list[float]] = {engine: [] for engine in ENGINES}
+        for turn in range(given.rounds):
+            for engine in list(ENGINES)[:: -1 if turn % 2 else 1]:
+                times[engine].append(in_new_process(engine, model, given)["ms"])
+        mine, theirs = map(min, times.values())
+        lines.append([model, f"{mine:.3g}", f"{theirs:.3g}", f"{mine / theirs:.2f}"])
+    print("\n".join(f"| {' | '.join(line)} |" for line in lines))
+
+
+if __name__ == "__main__":
+    main()
