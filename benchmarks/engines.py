@@ -63,14 +63,29 @@ def opencv(folder: Path, inputs: dict, threads: int) -> Call:
     return call
 
 
+def tinygrad(folder: Path, inputs: dict, threads: int) -> Call:
+    """On the first device of the system's OpenCL loader, with its JIT and without beam search."""
+    os.environ["DEV"] = "CL"
+    from tinygrad import Tensor, TinyJit
+    from tinygrad.nn.onnx import OnnxRunner
+
+    runner = OnnxRunner(folder / "model.onnx")
+    jitted = TinyJit(lambda **given: next(iter(runner(given).values())).realize())
+    given = {name: Tensor(array).realize() for name, array in inputs.items()}
+    for _ in range(3):  # it records the second call
+        jitted(**given)
+    return lambda: jitted(**given).numpy()
+
+
 PEERS = {"ONNX Runtime": onnxruntime, "OpenVINO": openvino, "OpenCV DNN": opencv}
+ON_REQUEST = {"tinygrad": tinygrad}
 
 
 def measure(engine: str, folder: Path, threads: int, seconds: float) -> dict:
     inputs = dict(np.load(folder / "inputs.npz"))
     start = time.perf_counter()
-    if engine in PEERS:
-        call = PEERS[engine](folder, inputs, threads)
+    if peer := (PEERS | ON_REQUEST).get(engine):
+        call = peer(folder, inputs, threads)
     else:
         call = ours(engine.removeprefix("webnn "), folder, inputs, threads)
     ready = time.perf_counter() - start

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from graphs import model_of, normal
 from kernel_cases import FAMILIES, assert_as_the_reference, kernel_case, large_product
-from opencl_devices import AS_CPU, AS_GPU, context_as, traits_as
+from opencl_devices import AS_CPU, AS_GPU, backend_as, context_as, traits_as
 
+from webnn.testing import generated_cases, run_cases
 from webnn_opencl._variants import Variant, tiles
 
 FULL = os.environ.get("WEBNN_TEST_FULL") == "1"
@@ -49,6 +50,13 @@ def test_each_tile_below_at_and_above_its_size(kind, tile):
 
     model = model_of(lambda *a: dict(zip("wxyz", products(*a))), **inputs)
     check(context_as(tile, lambda *_: Variant(tile), **KINDS[kind]), model, inputs)
+
+
+def test_operators_in_the_kernels_for_gpus():
+    """With the division and square root of a device that does not round them exactly."""
+    sample = 1500 if FULL else 60
+    report = run_cases(backend_as(**AS_GPU), generated_cases(), sample=sample, batch=30)
+    assert [each for each in report.results if each.outcome in ("failed", "fallback")] == []
 
 
 def test_split_products():

@@ -1,6 +1,7 @@
 """The OpenCL device of the tests, as itself or standing in for another kind."""
 
 import functools
+import os
 
 import pyopencl as cl
 
@@ -19,7 +20,8 @@ AS_GPU = {"is_cpu": False, "lanes": 4, "units": 8, "group": 256, "rounds_exactly
 @functools.cache
 def cl_context():
     """On the first device that works, which `make test-oclgrind` sees to be the simulator."""
-    platform, number = listed()[0]["place"]
+    assert os.environ.get("WEBNN_TEST_DEVICE_NAME", "") in (first := listed()[0])["name"]
+    platform, number = first["place"]
     return cl.Context([cl.get_platforms()[platform].get_devices()[number]])
 
 

@@ -81,8 +81,8 @@ def traits_of(device: Any, threads: int) -> Traits:
     )
 
 
-def _drain(queue: Any) -> None:
-    """A driver that is still at work when the interpreter exits can crash."""
+def _drain(queue: Any, _context: Any) -> None:
+    """A driver at work when the interpreter exits can crash. Intel's needs the context held."""
     if _starter == os.getpid():
         with suppress(cl.Error):
             queue.finish()
@@ -95,7 +95,7 @@ class Queue:
         _require_own_process()
         self.cl, self.traits = queue, traits
         self.identity = identity(queue.device)
-        weakref.finalize(self, _drain, queue)
+        weakref.finalize(self, _drain, queue, queue.context)
         kept_after_fork(self)
 
     @contextmanager
