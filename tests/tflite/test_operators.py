@@ -10,7 +10,7 @@ from tflite_models import run_litert, write
 
 import webnn
 from webnn.testing import error_bound, relative_error
-from webnn_tflite._call import CONVERTERS
+from webnn_tflite._walker import CONVERTERS
 
 
 @pytest.mark.parametrize("graphs", [pytest.param(each, id=name) for name, each in CASES])
