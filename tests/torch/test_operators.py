@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
@@ -10,7 +11,19 @@ from torch_checks import assert_same, compiled
 
 def arithmetic(x, y, i, image):
     return [
-        *(x + 1, 2 - x, torch.add(x, y, alpha=3), x * i, i / 2, i * 2, i + True, x**2, x**3, 2**x),
+        *(
+            x + 1,
+            x / np.sqrt(2),
+            2 - x,
+            torch.add(x, y, alpha=3),
+            x * i,
+            i / 2,
+            i * 2,
+            i + True,
+            x**2,
+            x**3,
+            2**x,
+        ),
         *(x.abs() ** 0.5, x.abs() ** y, i**2, -i, i.abs(), x.sign(), x.round(), x.trunc()),
         *(x % 0.3, i % 3, i % -3, torch.fmod(i, 3), i // 2, i // -2, x // 0.3, x.floor(), x.ceil()),
         *(torch.div(i, 2, rounding_mode="trunc"), torch.div(x, y, rounding_mode="trunc")),
@@ -106,6 +119,7 @@ def pools(x, y, i, image):
         *(F.avg_pool2d(image, 2, divisor_override=3), F.adaptive_max_pool2d(image, (4, 5))),
         *(F.adaptive_avg_pool2d(image, size) for size in (1, (3, 5), (4, 7))),
         *(F.interpolate(image, (13, 7), mode=mode) for mode in ("nearest", "bilinear", "bicubic")),
+        F.adaptive_avg_pool2d(image.contiguous(memory_format=torch.channels_last), 1) + 0,
         F.interpolate(image, scale_factor=2, mode="bilinear", align_corners=True),
     ]
 

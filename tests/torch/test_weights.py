@@ -105,6 +105,15 @@ def test_a_buffer_that_every_call_changes_becomes_an_input(graphs):
     assert [len(graph.inputs) for graph in graphs] == [1, 1, 2]
 
 
+def test_weights_that_change_before_every_call_stop_causing_builds(graphs):
+    model, x = network(), image()
+    fast = compiled(model, backend="cpu")
+    for _ in range(6):
+        model.load_state_dict(network().state_dict())
+        assert_same(fast(x), model(x))
+    assert [len(graph.inputs) for graph in graphs] == [1, 1, 7]
+
+
 def test_graphs_go_with_their_weights(graphs):
     model, x = network(), image()
     fast = compiled(model)

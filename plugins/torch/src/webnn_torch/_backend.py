@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import torch
-from functorch.compile import aot_function, make_boxed_func
+from torch._functorch.aot_autograd import aot_function, make_boxed_func
 from torch.fx import GraphModule, Node
 
 import webnn
@@ -24,6 +24,8 @@ from webnn_torch._stitching import stitched
 from webnn_torch._tensors import in_host_memory
 from webnn_torch._tracing import decompositions, has_fixed_shape, tidy
 from webnn_torch._weights import Snapshot, snapshot_of
+
+Watches = dict[int, weakref.ref[Snapshot]]  # by the weight's position among the arguments
 
 _MAX_SHAPES = 16  # for each graph; the one that was used longest ago makes room
 _MAX_WASTED_BUILDS = 2  # a weight that spoils so many programs after one call becomes an input
@@ -57,8 +59,8 @@ class _Settings:
 class _Program:
     """Built for certain values of the weights, and dropped as soon as one of them is gone."""
 
-    def __init__(self, run: Callable[..., Any], watches: list[weakref.ref[Snapshot]]) -> None:
-        self.run, self._watches, self.calls = run, watches, 0
+    def __init__(self, run: Callable[..., Any], watches: Watches) -> None:
+        self.run, self.watches, self.calls = run, watches, 0
 
 
 class _Trace:
@@ -69,6 +71,7 @@ class _Trace:
         self._weights: list[int] | None = None  # positions, which only real arguments can tell
         self._programs: dict[tuple[int, ...], _Program] = {}  # by the ids of the snapshots
         self._wasted = Counter[int]()
+        self._last_dropped: tuple[Watches, int] = {}, 0  # and how often that program was called
 
     def __call__(self, *arguments: torch.Tensor) -> Any:
         if self._weights is None:
@@ -83,6 +86,9 @@ class _Trace:
         return program.run(*arguments)
 
     def _build(self, arguments: Sequence[torch.Tensor], snapshots: dict[int, Snapshot]) -> _Program:
+        (watches, calls), self._last_dropped = self._last_dropped, ({}, 0)
+        for i in (i for i, watch in watches.items() if watch() is None):
+            self._wasted[i] = self._wasted[i] + 1 if calls <= 1 else 0
         snapshots = {i: s for i, s in snapshots.items() if self._wasted[i] < _MAX_WASTED_BUILDS}
         self._weights, key = list(snapshots), tuple(map(id, snapshots.values()))
         if (program := self._programs.get(key)) is not None:
@@ -93,14 +99,14 @@ class _Trace:
         if objection := plan.objection():
             self._settings.fall_back(f"some operators stay in PyTorch: {objection}")
         run = stitched(plan, weights, self._settings.context)
-        drop = partial(_Trace._drop, weakref.proxy(self), key)
-        watches = [weakref.ref(each, partial(drop, i)) for i, each in snapshots.items()]
+        drop = partial(self._drop, key)
+        watches = {i: weakref.ref(each, drop) for i, each in snapshots.items()}
         program = self._programs[key] = _Program(run, watches)
         return program
 
-    def _drop(self, key: tuple[int, ...], position: int, _: object) -> None:
+    def _drop(self, key: tuple[int, ...], _: object) -> None:
         if program := self._programs.pop(key, None):
-            self._wasted[position] = self._wasted[position] + 1 if program.calls <= 1 else 0
+            self._last_dropped = program.watches, program.calls
 
 
 def _is_weight(node: Node) -> bool:

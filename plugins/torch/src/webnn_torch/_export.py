@@ -49,6 +49,7 @@ def export(
 
 
 def _traced(module: torch.nn.Module, example_inputs: Any) -> torch.export.ExportedProgram:
+    arguments: tuple[tuple[Any, ...], dict[str, Any]]
     if isinstance(example_inputs, Mapping):
         arguments = (), dict(example_inputs)
     elif isinstance(example_inputs, tuple | list):

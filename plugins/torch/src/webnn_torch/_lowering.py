@@ -13,7 +13,7 @@ from webnn import Operand
 from webnn.importing import tensors as t
 from webnn_torch._operators import convert, new_emitter
 from webnn_torch._plan import Plan
-from webnn_torch._tensors import memory_order, numpy_type
+from webnn_torch._tensors import memory_order, narrowed, numpy_type
 from webnn_torch._tracing import is_empty
 from webnn_torch._weights import Snapshot
 
@@ -42,10 +42,10 @@ class Lowering:
         known = self._evaluated([node for node in needed if not self._is_converted(node)])
         for node in needed:
             b.label = _label(node)
-            if node in self._weights:
+            if node in self._weights and known[node].dim():
                 operands[node] = b.constant(self._weights[node][1].array())
             elif node in known:
-                operands[node] = b.constant(Snapshot(known[node]).array())
+                operands[node] = b.constant(Snapshot(narrowed(known[node].resolve_neg())).array())
             elif node.target is operator.getitem:
                 operands[node] = operands[node.args[0]][node.args[1]]
             else:

@@ -9,7 +9,7 @@ from torch.fx import Graph, Node
 import webnn
 from webnn.importing import Blockers
 from webnn_torch._operators import CONVERTERS, convert, new_emitter
-from webnn_torch._tensors import in_host_memory, numpy_type
+from webnn_torch._tensors import in_host_memory, narrowed, numpy_type
 from webnn_torch._tracing import has_fixed_shape, is_empty
 
 aten = torch.ops.aten
@@ -83,8 +83,9 @@ class Plan:
         b, operands = new_emitter(), {}
         for source in node.all_input_nodes:
             _require_plain(value := source.meta.get("val"))
+            dtype = (narrowed(value) if source in self.constant else value).dtype
             if not is_empty(source):
-                operands[source] = b.declare(source.name, value.shape, numpy_type(value.dtype))
+                operands[source] = b.declare(source.name, value.shape, numpy_type(dtype))
         convert(b, node, operands)
 
     def sources(self, node: Node) -> Iterator[Node]:

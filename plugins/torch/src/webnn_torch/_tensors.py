@@ -15,6 +15,11 @@ def numpy_type(dtype: torch.dtype) -> DType:
     return np.dtype(name)
 
 
+def narrowed(constant: torch.Tensor) -> torch.Tensor:
+    """A float64 scalar, such as np.sqrt(2), takes the type of the tensor that it meets."""
+    return constant.float() if constant.dtype == torch.float64 and not constant.dim() else constant
+
+
 def in_host_memory(tensor: torch.Tensor) -> bool:
     return bool(tensor.device.type == "cpu" and tensor.layout == torch.strided)
 

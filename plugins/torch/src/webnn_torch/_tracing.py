@@ -63,18 +63,18 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(y: Tensor) -> Tensor:
-        options = {"mask": mask, "need_weights": False, "mask_type": mask_type}
+        options: dict[str, Any] = {"mask": mask, "need_weights": False, "mask_type": mask_type}
         return _multi_head_attention(y, y, y, width, heads, *projections, **options)[0]
 
     def feed(y: Tensor) -> Tensor:
         activation = functional.gelu if use_gelu else functional.relu
         return functional.linear(activation(functional.linear(y, *up)), *down)
 
-    for block, norm in zip((attend, feed), norms):
+    for block, (scale, bias) in zip((attend, feed), norms):
         if norm_first:
-            x = x + block(functional.layer_norm(x, [width], *norm, epsilon))
+            x = x + block(functional.layer_norm(x, [width], scale, bias, epsilon))
         else:
-            x = functional.layer_norm(x + block(x), [width], *norm, epsilon)
+            x = functional.layer_norm(x + block(x), [width], scale, bias, epsilon)
     return x
 
 

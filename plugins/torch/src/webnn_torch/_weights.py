@@ -11,6 +11,7 @@ import weakref
 import numpy as np
 import torch
 
+from webnn import NotSupportedError
 from webnn.backend import Array
 from webnn_torch._tensors import memory_order, numpy_type
 
@@ -21,7 +22,10 @@ def _dense(tensor: torch.Tensor, order: list[int] | None) -> torch.Tensor:
 
 def _memory(dense: torch.Tensor) -> memoryview:
     """Valid while `dense` lives. Unlike NumPy, this takes any data type."""
-    return memoryview((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
+    address = dense.data_ptr()
+    if not address and dense.numel():
+        raise NotSupportedError("a weight has no memory, as a fake or freed tensor has none")
+    return memoryview((ctypes.c_char * dense.nbytes).from_address(address))
 
 
 def _stamp(tensor: torch.Tensor) -> tuple[int, int] | None:

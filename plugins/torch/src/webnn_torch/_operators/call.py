@@ -71,7 +71,7 @@ def axis_of(x: Operand, dim: int) -> int:
 
 
 def convert(b: Emitter, node: Node, operands: Mapping[Node, Any]) -> Any:
-    """The node's result, or a list with None for those that are not read. Empty tensors are None."""
+    """The node's result, or a list with None for the unread ones. An empty operand is None."""
     converter = CONVERTERS[node.target.overloadpacket]
     arguments, options = map_arg((node.args, node.kwargs), operands.get)
     for source in node.all_input_nodes:

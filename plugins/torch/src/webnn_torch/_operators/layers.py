@@ -72,7 +72,7 @@ def _(
         raise NotSupportedError("WebNN has no transposed convolution over three axes")
 
     def planar(x: Operand, w: Operand, bias: Operand | None, *axes: WindowAxis) -> Operand:
-        options = _options(*axes) | {"bias": bias, "groups": groups}
+        options: dict[str, Any] = _options(*axes) | {"bias": bias, "groups": groups}
         if transposed:
             return n.b.conv_transpose2d(x, w, output_sizes=[1, *n.shape[2:]][-2:], **options)
         return n.b.conv2d(x, w, **options)

@@ -40,6 +40,17 @@ def _(n: Call, x: Operand, **_: Any) -> Operand:
     return n.typed(x)
 
 
+@converts(aten.as_strided)
+def _(n: Call, x: Operand, size: Sequence[int], stride: Sequence[int]) -> Operand:
+    """Only as channels-last pooling uses it, to restate the strides of axes of one element."""
+    before = n.node.args[0].meta["val"].stride()
+    if tuple(size) != x.shape or any(
+        a != b for count, a, b in zip(size, before, stride) if count > 1
+    ):
+        raise NotSupportedError("WebNN cannot address memory")
+    return x
+
+
 @converts(aten.copy)
 def _(n: Call, _: Operand, source: Operand, non_blocking: bool = False) -> Operand:
     return n.filled(source, n.shape)
