@@ -12,6 +12,7 @@ from webnn.compiler.views import View
 from webnn.compiler.weights import Weights
 
 _SHORT_RUN = 16  # with fewer channels, checking each tap's bounds costs more than a padded copy
+_WORTH_HALVING = 1 << 16
 _LATENCY = 4  # of a multiply-add, in cycles; two start in each cycle, as do two loads
 
 
@@ -73,11 +74,27 @@ def _panel_pairs(b: View, packed: View) -> list[tuple[View, View]]:
     return pairs
 
 
-def in_panels(step: Product, width: int, weights: Weights) -> tuple[list[Map], Product, int]:
+def _lossless_type(b: View) -> str:
+    """bfloat16 for the many float32 weights that were trained in it, and lose nothing by it."""
+    data = b.storage.data
+    assert data is not None
+    if b.data_type != "float32" or data.nbytes < _WORTH_HALVING:
+        return b.data_type
+    starts = range(0, data.size, _WORTH_HALVING)
+    if any((data[i : i + _WORTH_HALVING].view(np.uint32) & 0xFFFF).any() for i in starts):
+        return b.data_type
+    import ml_dtypes  # slow to import
+
+    return np.dtype(ml_dtypes.bfloat16).name
+
+
+def in_panels(
+    step: Product, width: int, weights: Weights, *, halved: bool = False
+) -> tuple[list[Map], Product, int]:
     """With `b` in panels of `width` columns, the last of them filled up with zeros.
 
     Gives the copies that pack `b` if it is no constant, the product in which `b`'s columns count
-    within a panel, and the stride from one panel to the next.
+    within a panel, and the stride from one panel to the next. If `halved`, `b` may be bfloat16.
     """
     batch, _, depth = step.shapes
     rank, columns = len(step.b.shape), step.b.shape[-1]
@@ -91,7 +108,8 @@ def in_panels(step: Product, width: int, weights: Weights) -> tuple[list[Map], P
             for source, place in _panel_pairs(b, View.constant(target).permuted(panel_last)):
                 place.array()[...] = source.array()
 
-        packed = weights.derived(b, shape, b.data_type, pack).permuted(panel_last)
+        data_type = _lossless_type(b) if halved else b.data_type
+        packed = weights.derived(b, shape, data_type, pack).permuted(panel_last)
     else:
         packed = View.temporary(shape, "float32").permuted(panel_last)
         copies = [copy(source, place) for source, place in _panel_pairs(b, packed)]

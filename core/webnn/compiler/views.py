@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -83,8 +83,8 @@ class Bound(Affine):
 class Storage:
     """A run of elements: a constant, a caller's tensor, or else a temporary.
 
-    A constant has `data`, or a `fill` that writes it into an array of zeros. `port` numbers the
-    subgraph's inputs and then its outputs.
+    A constant has `data`, or a `fill` that writes it into an array of zeros. Two whose `origin` is
+    one array and equal keys are alike. `port` numbers the subgraph's inputs and then its outputs.
     """
 
     size: int
@@ -92,6 +92,7 @@ class Storage:
     data: Array | None = None
     fill: Callable[[Array], None] | None = None
     port: int | None = None
+    origin: tuple[Array, Hashable] | None = None
 
     @property
     def descriptor(self) -> Descriptor:

@@ -1,10 +1,14 @@
 """Weights that are prepared once, when a graph is compiled."""
 
+from __future__ import annotations
+
 import math
 import mmap
 import sys
-from collections.abc import Callable
-from dataclasses import replace
+import weakref
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -15,20 +19,21 @@ from webnn._reference import ReferenceExecutable
 from webnn.backend import Array, Shape, Subgraph
 from webnn.compiler.views import Storage, View
 
+T = TypeVar("T")
+
 _WEIGHTED = (ops.matmul, ops.gemm, ops.conv2d, ops.conv_transpose2d)
 
 
 def release_pages(array: Array) -> None:
-    """If the array is mapped from a file, let its pages go. They come back when they are read."""
+    """If the array is mapped from a file, let the file's pages go. They come back when read.
+
+    All of them, since reading one page maps many of its neighbours.
+    """
     owner: object = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.obj if isinstance(owner, memoryview) else owner.base
-    if sys.platform == "linux" and isinstance(owner, mmap.mmap):
-        whole = np.frombuffer(owner, np.uint8)
-        if not whole.flags.writeable:
-            start = array.ctypes.data - whole.ctypes.data
-            slack = start % mmap.PAGESIZE
-            owner.madvise(mmap.MADV_DONTNEED, start - slack, array.nbytes + slack)
+    if sys.platform == "linux" and isinstance(owner, mmap.mmap) and memoryview(owner).readonly:
+        owner.madvise(mmap.MADV_DONTNEED)
 
 
 class Weights:
@@ -47,12 +52,49 @@ class Weights:
             assert source.storage.data is not None
             release_pages(source.storage.data)
 
-        made = Storage(math.prod(shape), data_type, fill=fill_flat)
+        assert source.storage.data is not None
+        how = fill.__qualname__, source.shape, source.strides, source.offset, shape, data_type
+        origin = source.storage.data, how
+        made = Storage(math.prod(shape), data_type, fill=fill_flat, origin=origin)
         return View.of(self._made.setdefault((source, shape), made), shape)
 
     def zeros(self, size: int) -> View:
         made = Storage(size, "float32", fill=lambda _: None)
         return View.of(self._made.setdefault((None, (size,)), made), (size,))
+
+
+@dataclass(frozen=True)
+class Prepared(Generic[T]):
+    """A constant as a backend keeps it. It is shared for as long as a graph holds this object."""
+
+    memory: T
+    owner: weakref.ref[Array] | None = None  # whose address is in the key
+
+
+class SharedWeights(Generic[T]):
+    """So that graphs built on the same constants keep one prepared copy of each between them."""
+
+    def __init__(self) -> None:
+        self._prepared = weakref.WeakValueDictionary[Hashable, Prepared[T]]()
+
+    @staticmethod
+    def _identity(storage: Storage) -> tuple[Array, Hashable] | None:
+        data, how = storage.origin or (storage.data, None)
+        if data is None:
+            return None
+        owner = data.base if isinstance(data.base, np.ndarray) else data
+        return owner, (data.ctypes.data, data.size, data.dtype, how)
+
+    def find(self, storage: Storage) -> Prepared[T] | None:
+        owner, key = self._identity(storage) or (None, None)
+        found = self._prepared.get(key)
+        return found if found and found.owner and found.owner() is owner else None
+
+    def keep(self, storage: Storage, memory: T) -> Prepared[T]:
+        if (identity := self._identity(storage)) is None:
+            return Prepared(memory)
+        self._prepared[identity[1]] = prepared = Prepared(memory, weakref.ref(identity[0]))
+        return prepared
 
 
 def with_constant_weights(subgraph: Subgraph) -> list[Node]:

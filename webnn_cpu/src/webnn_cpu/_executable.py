@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from webnn.backend import Array, Executable, KernelTime, require_memory
-from webnn.compiler import Storage, View, plan_arena
+from webnn.compiler import Prepared, SharedWeights, Storage, View, plan_arena
 from webnn_cpu._jit import Library
 from webnn_cpu._kernels.base import Kernel
 from webnn_cpu._runtime.pool import pool_of, run_function
@@ -26,6 +26,8 @@ _ABSOLUTE, _ARENA, _PORTS = range(3)  # the bases
 _STEP_BYTES = 8 * len(Step)
 _POOL, _FIRST_STEP, _END_STEP = int(Call.POOL), int(Call.FIRST_STEP), int(Call.END_STEP)
 _FIRST_PORT = Call.BASES + _PORTS
+
+_shared = SharedWeights[Array]()
 
 
 @dataclass(frozen=True)
@@ -54,20 +56,26 @@ def _zeros(size: int, what: str) -> Array:
     return raw[start : start + size]
 
 
-def _constants(storages: Iterable[Storage]) -> dict[Storage, Array]:
+def _constants(storages: Iterable[Storage]) -> dict[Storage, Prepared[Array]]:
     """Each constant's array. Those that are made here lie one after another, in order of use."""
     constants = [each for each in dict.fromkeys(storages) if each.is_constant]
-    arrays = {c: c.data for c in constants if c.data is not None and c.data.nbytes > _SHARED_BYTES}
+    arrays = {each: found for each in constants if (found := _shared.find(each))}
+    for each in constants:
+        if each.data is not None and each.data.nbytes > _SHARED_BYTES:
+            arrays[each] = Prepared(each.data)
     made = [each for each in constants if each not in arrays]
     rest = _zeros(sum(_rounded(each.descriptor.nbytes) for each in made), "packing the weights")
     for storage in made:
         descriptor = storage.descriptor
-        arrays[storage] = array = rest[: descriptor.nbytes].view(descriptor.dtype)
+        array = rest[: descriptor.nbytes].view(descriptor.dtype)
         rest = rest[_rounded(descriptor.nbytes) :]
         if storage.fill:
             storage.fill(array)
         else:
             array[...] = storage.data
+        # A small copy is not worth keeping another graph's whole block of weights alive for.
+        is_large = array.nbytes > _SHARED_BYTES
+        arrays[storage] = _shared.keep(storage, array) if is_large else Prepared(array)
     return arrays
 
 
@@ -90,7 +98,7 @@ class CpuExecutable(Executable):
         offsets, arena_bytes = plan_arena(uses, _ALIGNMENT)
         constants = _constants(storage for step in uses for storage in step)
         places = {storage: (_ARENA, offset) for storage, offset in offsets.items()}
-        places |= {storage: (_ABSOLUTE, array.ctypes.data) for storage, array in constants.items()}
+        places |= {each: (_ABSOLUTE, held.memory.ctypes.data) for each, held in constants.items()}
 
         def argument(view: View) -> tuple[int, int]:
             port = view.storage.port

@@ -15,6 +15,7 @@ from pyopencl import _cl
 
 from webnn import InvalidStateError, OperationError
 from webnn.backend import Array, Buffer, Cache, Descriptor, DeviceLost, require_memory
+from webnn.compiler import SharedWeights
 from webnn_opencl._traits import Traits
 
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
@@ -95,6 +96,7 @@ class Queue:
         _require_own_process()
         self.cl, self.traits = queue, traits
         self.identity = identity(queue.device)
+        self.weights = SharedWeights[Any]()
         weakref.finalize(self, _drain, queue, queue.context)
         kept_after_fork(self)
 

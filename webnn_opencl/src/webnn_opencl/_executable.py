@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from webnn.backend import Array, Cache, Descriptor, Executable, KernelTime
-from webnn.compiler import Storage, plan_arena
+from webnn.compiler import Prepared, Storage, plan_arena
 from webnn_opencl._driver import DeviceBuffer, Queue, kept_after_fork
 from webnn_opencl._planning import Launch
 
@@ -39,7 +39,9 @@ def _contents(constant: Storage) -> Array:
     return array
 
 
-def _allocated(queue: Queue, launches: Sequence[Launch]) -> dict[Storage, tuple[Any, int]]:
+def _allocated(
+    queue: Queue, launches: Sequence[Launch]
+) -> dict[Storage, tuple[Prepared[Any], int]]:
     """The buffer and the offset in bytes of each constant and temporary."""
     uses = [[view.storage for view in launch.kernel.views] for launch in launches]
     constants = dict.fromkeys(each for step in uses for each in step if each.is_constant)
@@ -52,13 +54,16 @@ def _allocated(queue: Queue, launches: Sequence[Launch]) -> dict[Storage, tuple[
     queue.require_room(weights + (size if is_whole else sum(sizes.values())), "the graph")
     what = "the graph's temporaries"
     if is_whole:
-        arena = queue.buffer(size, what) if size else None
+        arena = Prepared(queue.buffer(size, what) if size else None)
         places = {storage: (arena, offset) for storage, offset in offsets.items()}
     else:  # temporaries with one offset are never alive together
-        buffers = {offset: queue.buffer(nbytes, what) for offset, nbytes in sizes.items()}
+        buffers = {offset: Prepared(queue.buffer(nbytes, what)) for offset, nbytes in sizes.items()}
         places = {storage: (buffers[offset], 0) for storage, offset in offsets.items()}
     for each in constants:
-        places[each] = queue.buffer(each.descriptor.nbytes, "a constant", _contents(each)), 0
+        if not (held := queue.weights.find(each)):
+            buffer = queue.buffer(each.descriptor.nbytes, "a constant", _contents(each))
+            held = queue.weights.keep(each, buffer)
+        places[each] = held, 0
     return places
 
 
@@ -81,16 +86,17 @@ class OpenClExecutable(Executable):
             for each in launches
         ]
         places = _allocated(queue, launches)
-        self._held = [buffer for buffer, _ in places.values()]
+        self._held = [held for held, _ in places.values()]
         source, names = program_source(launches)
         with queue.guarded("link the graph"):
             self._program = queue.program(source, cache)
             for launch, name in zip(launches, names):
                 kernel, views = cl.Kernel(self._program, name), launch.kernel.views
                 for index, view in enumerate(views):
-                    buffer, start = places.get(view.storage, (None, 0))
+                    start = 0
                     if view.storage.port is None:
-                        kernel.set_arg(index, buffer)
+                        held, start = places[view.storage]
+                        kernel.set_arg(index, held.memory)
                     else:
                         self._port_arguments[view.storage.port].append((kernel, index))
                     offset = np.int32(start // view.itemsize + view.offset)

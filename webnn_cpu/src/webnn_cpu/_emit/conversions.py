@@ -7,7 +7,7 @@ import numpy as np
 from webnn.backend import FLOATS, FOUR_BIT, value_range
 from webnn_cpu._emit.registers import Reg, bits, maximum, minimum, select
 
-_HELD_AS = {"float16": "float32", "int4": "int8", "uint4": "uint8"}
+_HELD_AS = {"float16": "float32", "bfloat16": "float32", "int4": "int8", "uint4": "uint8"}
 _EXPONENT_GAP = 127 - 15  # between the biases of float32 and float16
 
 
@@ -16,7 +16,7 @@ def held_kind(data_type: str) -> str:
 
 
 def stored_kind(data_type: str) -> str:
-    return "uint16" if data_type == "float16" else held_kind(data_type)
+    return "uint16" if data_type.endswith("float16") else held_kind(data_type)
 
 
 def _from_float16(x: Reg) -> Reg:
@@ -45,6 +45,8 @@ def _to_float16(x: Reg) -> Reg:
 def from_stored(x: Reg, data_type: str) -> Reg:
     if data_type == "float16":
         return _from_float16(x)
+    if data_type == "bfloat16":  # only packed weights are
+        return (x.to("int32") << 16).reinterpret("float32")
     return (x << 4) >> 4 if data_type in FOUR_BIT else x
 
 

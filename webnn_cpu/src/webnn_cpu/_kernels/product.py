@@ -169,7 +169,10 @@ def plan(step: Product, planner: Planner) -> list[Kernel]:
     ):
         panel_stride = width  # too few rows would read it for packing to pay
     else:
-        packing, step, panel_stride = in_panels(step, width, planner.weights)
+        waits_for_memory = rows.count <= 2
+        packing, step, panel_stride = in_panels(
+            step, width, planner.weights, halved=waits_for_memory
+        )
         copies += packing
     kernels = [kernel for each in copies for kernel in elementwise.plan(each, planner)]
 
