@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 CASES ?= ../shared
 BIN := $(VENV)/bin
-PLUGINS := webnn_cpu webnn_openvino plugins/onnx
+PLUGINS := webnn_cpu webnn_opencl webnn_openvino plugins/onnx webnn_dml plugins/tflite plugins/opencv
+HEAVY_PLUGINS := plugins/torch plugins/coreml
+HEAVY_TESTS := tests/torch tests/coreml
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 
 export ORT_DISABLE_TELEMETRY := 1
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-full lint conformance install-check bench clean
+.PHONY: demo test test-heavy test-oclgrind test-windows test-full lint conformance install-check \
+	bench gpu-check clean
 
 demo: $(VENV)/.installed
 	$(BIN)/webnn devices
@@ -16,9 +20,22 @@ demo: $(VENV)/.installed
 	$(BIN)/webnn classify examples/chelsea.png --layout nhwc
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2
+	$(PYTEST) -m "not heavy" $(HEAVY_TESTS:%=--ignore=%)
 
-test-full: test conformance install-check
+# What needs PyTorch or coremltools.
+test-heavy: $(VENV)/.heavy
+	$(PYTEST) $(HEAVY_TESTS)
+	$(PYTEST) -m heavy $(HEAVY_TESTS:%=--ignore=%)
+
+test-oclgrind: $(VENV)/.dev
+	.ci/oclgrind $(BIN)/python
+
+test-windows: $(VENV)/.dev
+	PYTHON=$(abspath $(BIN))/python .ci/windows $(if $(WEBNN_TEST_FULL),--full)
+
+# Everything, with no sampling. It takes hours.
+test-full:
+	WEBNN_TEST_FULL=1 $(MAKE) test test-heavy conformance install-check test-oclgrind test-windows
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -26,24 +43,29 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 # Every backend on the outside cases, each with the share that must pass without fallback.
-CONFORMANCE = $(BIN)/webnn conformance --cases $(CASES)/wpt --cases $(CASES)/cases
+CONFORMANCE = $(BIN)/webnn conformance --no-table --cases $(CASES)/wpt --cases $(CASES)/cases
 conformance: $(VENV)/.dev
 ifeq ($(wildcard $(CASES)/wpt),)
 	@echo "Skipped: there are no web-platform-tests cases in $(CASES)/wpt; set CASES."
 else
 	$(CONFORMANCE) --backend reference --require 100
-	$(CONFORMANCE) --backend cpu --require 98
+	$(CONFORMANCE) --backend cpu --require 98 --batch 32
+	$(CONFORMANCE) --backend opencl --require 98 --batch 24 $(if $(WEBNN_TEST_FULL),,--sample 300)
 	$(CONFORMANCE) --backend openvino --device-type cpu --require 90
 	$(CONFORMANCE) --backend onnxruntime --device-type cpu --require 90
 endif
+
+install-check: $(VENV)/.dev
+	$(BIN)/python .ci/check_install.py $(PLUGINS)
+	$(BIN)/python .ci/check_new_backend.py
 
 bench: $(VENV)/.installed
 	$(BIN)/pip install --quiet -r benchmarks/requirements.txt
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/compare.py --chart docs/benchmark.svg
 
-install-check: $(VENV)/.dev
-	$(BIN)/python .ci/check_install.py $(PLUGINS)
+gpu-check: $(VENV)/.installed
+	$(BIN)/python benchmarks/gpu.py
 
 $(VENV)/.installed: pyproject.toml $(PLUGINS:%=%/pyproject.toml)
 	$(PYTHON) -m venv $(VENV)
@@ -52,7 +74,12 @@ $(VENV)/.installed: pyproject.toml $(PLUGINS:%=%/pyproject.toml)
 
 $(VENV)/.dev: $(VENV)/.installed requirements-dev.txt
 	$(BIN)/pip install --quiet -r requirements-dev.txt
+	$(BIN)/python .ci/opencl_driver.py
+	touch $@
+
+$(VENV)/.heavy: $(VENV)/.dev requirements-heavy.txt $(HEAVY_PLUGINS:%=%/pyproject.toml)
+	$(BIN)/pip install --quiet -r requirements-heavy.txt $(HEAVY_PLUGINS:%=-e ./%)
 	touch $@
 
 clean:
-	rm -rf $(VENV) dist .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) .wine dist .mypy_cache .pytest_cache .ruff_cache
