@@ -22,10 +22,16 @@ def error_bound(data_type: str, precision: str = "default") -> float:
     return _BOUNDS.get((data_type, "fast" if precision == "fast" else "default"), 0.0)
 
 
+def differing(actual: Array, expected: Array) -> Array:
+    """A mask, in which NaN equals NaN."""
+    mask: Array = (actual != expected) & ((actual == actual) | (expected == expected))
+    return mask
+
+
 def absolute_error(actual: Array, expected: Array) -> float:
     """max|a - b|, which is infinite where NaN or an infinity stands on one side only."""
-    differing = (actual != expected) & ((actual == actual) | (expected == expected))
-    a, b = actual[differing], expected[differing]
+    where = differing(actual, expected)
+    a, b = actual[where], expected[where]
     if expected.dtype.kind != "f":  # Python's integers are exact
         return float(max((abs(x - y) for x, y in zip(a.tolist(), b.tolist())), default=0))
     distances = np.abs(np.subtract(a, b, dtype=np.float64))

@@ -8,6 +8,7 @@ from webnn._model import Model, Node
 from webnn._passes import simplified
 from webnn._placement import Placement, Placer, explain
 from webnn._placement.partition import partition
+from webnn._program import max_nodes
 from webnn._reference.table import kernels
 from webnn.backend import reordered
 
@@ -37,7 +38,7 @@ def planned(context: Context, model: Model) -> tuple[Model, dict[Node, Placement
     placer = Placer(simplified(model), context._require_alive(), fallbacks)
     plan = placer.plan()
     placed = dict.fromkeys(plan.origins.values())
-    parts = partition(plan.nodes, plan.targets, placer.model.output_values.values())
+    parts = partition(plan.nodes, plan.targets, placer.model.output_values.values(), max_nodes)
     used = [target for target, _ in parts if target]
     explanation = explain(plan.placement, {each.device.id: each for each in used}, len(used))
     return placer.model, dict(zip(placed, plan.placement, strict=True)), explanation

@@ -7,7 +7,7 @@ from webnn import ops
 from webnn._builder import GraphBuilder
 from webnn._builder.operand import Operand
 from webnn._errors import ValidationError
-from webnn._model import Model
+from webnn._model import Model, Node, Value
 from webnn._types import ALL_TYPES, FOUR_BIT, Descriptor, Shape
 
 _SIZES = (3, 2, 4, 5, 2, 1, 2, 2)
@@ -93,6 +93,11 @@ def type_choices(operator: ops.Operator) -> Iterator[dict[str, str]]:
     for name, data_types in free.items():
         choices = [choice | {name: each} for choice in choices for each in data_types]
     return iter(choices)
+
+
+def data_operand(node: Node) -> Value:
+    """The operand whose type is said to be the operation's: the first, unless it is a condition."""
+    return node.inputs[node.operator is ops.where]
 
 
 def usual_rank(operator: ops.Operator) -> int:

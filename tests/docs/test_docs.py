@@ -15,8 +15,16 @@ def named(page):
     return page.relative_to(ROOT).as_posix()
 
 
+def marked(page):
+    code = "".join(samples(page))
+    heavy = re.search(r"\b(import|from) (torch|transformers|coremltools)", code)
+    return pytest.param(page, marks=[pytest.mark.heavy] if heavy else [])
+
+
 @pytest.mark.filterwarnings("ignore::webnn.FallbackWarning")
-@pytest.mark.parametrize("page", sorted(filter(samples, PAGES)), ids=named)
+@pytest.mark.parametrize(
+    "page", [marked(page) for page in sorted(PAGES) if samples(page)], ids=named
+)
 def test_samples_run(page, tmp_path, monkeypatch):
     """The samples of a page share their names, and carry their own assertions."""
     monkeypatch.chdir(tmp_path)
@@ -30,3 +38,14 @@ def test_samples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=named)
+def test_anchors_name_a_heading(page):
+    def anchors(target):
+        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+        return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+    links = set(re.findall(r"\]\(([\w./-]*\.md|)#([^)]+)\)", page.read_text("utf-8")))
+    known = {name: anchors(page.parent / (name or page.name)) for name in dict(links)}
+    assert [(name, anchor) for name, anchor in links if anchor not in known[name]] == []

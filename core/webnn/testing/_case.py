@@ -3,12 +3,21 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from webnn._accuracy import absolute_error, error_bound, relative_error, ulp_error
+import numpy as np
+
+from webnn._accuracy import absolute_error, differing, error_bound, relative_error, ulp_error
 from webnn._errors import ValidationError
 from webnn._model import Model
 from webnn._types import Array
 
 _METRICS = {"ULP": ulp_error, "ATOL": absolute_error, "relative": relative_error}
+
+
+def _worst_position(actual: Array, expected: Array) -> tuple[int, ...]:
+    with np.errstate(invalid="ignore"):
+        distances = np.abs(actual.astype(np.float64) - expected.astype(np.float64))
+    distances = np.where(differing(actual, expected), distances, -1)  # NaN counts as the largest
+    return tuple(map(int, np.unravel_index(distances.argmax(), expected.shape)))
 
 
 @dataclass(frozen=True)
@@ -30,9 +39,11 @@ class Tolerance:
             )
         allowed = error_bound(expected.dtype.name, precision) if self.value is None else self.value
         error = _METRICS[self.metric](actual, expected)
-        return (
-            None if error <= allowed else f"is off by {error:g} ({self.metric}), over {allowed:g}"
-        )
+        if error <= allowed:
+            return None
+        at = _worst_position(actual, expected)
+        values = f"it has {actual[at]!s} for {expected[at]!s} at {list(at)}"
+        return f"is off by {error:g} ({self.metric}), over {allowed:g}: {values}"
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,10 @@ class _Data:
             lowest, highest, d.shape, np.uint64 if highest >= 2**63 else np.int64, endpoint=True
         )
         if operator is ops.div and role == "b":
-            values = values >> (4 * d.dtype.itemsize * self._special)
+            if self._special:  # quotients of every size, some too long for a float
+                bits = 8 * d.dtype.itemsize
+                shifts = np.linspace(bits - 4, 0, d.size).astype(values.dtype)
+                values = values >> shifts.reshape(d.shape)
             return np.where((values == 0) | (values == -1), 3, values)
         return values
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from webnn import _arguments as parse
+from webnn import ops
 
 OUTCOMES = ("native", "decomposed", "fallback", "failed")
 
@@ -48,8 +49,9 @@ class Report:
 
     @property
     def failures(self) -> list[Result]:
-        """Of cases and of the contract, leaving out the expected ones."""
-        return [r for r in self.results + self.contract if r.outcome == "failed" and not r.excuse]
+        """The unexpected ones. Primitives come first, since one of them can cause many others."""
+        found = [r for r in self.results + self.contract if r.outcome == "failed" and not r.excuse]
+        return sorted(found, key=lambda r: ops.OPERATORS.get(r.operator) not in ops.PRIMITIVES)
 
     @property
     def share_without_fallback(self) -> float:
@@ -63,6 +65,8 @@ class Report:
         lines += (f"STALE {pattern!r} is expected to fail, but passes" for pattern in self.stale)
         if kept := [result.name for result in self.contract if result.outcome == "passed"]:
             lines.append(f"contract kept: {', '.join(kept)}")
+        if broken := sum(result.outcome == "failed" for result in self.contract):
+            lines.append(f"contract broken: {broken} of the failures are its checks and claims")
         counts = ", ".join(f"{count} {outcome}" for outcome, count in self.counts.items())
         share = f"{self.share_without_fallback:.1%} without fallback"
         return "\n".join([*lines, f"{self.device}: {len(self.results)} cases: {counts} ({share})"])

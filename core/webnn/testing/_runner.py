@@ -16,6 +16,7 @@ from webnn._measuring import compile_quietly, copies
 from webnn._merging import merged, numbered
 from webnn._model import Model
 from webnn._placement import Placement
+from webnn._samples import data_operand
 from webnn._types import MAX_ELEMENTS
 from webnn.backend import Array, Backend
 from webnn.testing._case import Case
@@ -43,10 +44,8 @@ class Trial:
 
     def result(self, outcome: str, detail: str) -> Result:
         first, *others = self.model.nodes
-        data = first.operand("true_value") if first.operator.name == "where" else first.inputs[0]
-        assert data is not None
         operator = "" if others else first.operator.name
-        result = Result(self.case.name, outcome, detail, operator, data.data_type)
+        result = Result(self.case.name, outcome, detail, operator, data_operand(first).data_type)
         return replace(result, script=self.script()) if outcome == "failed" else result
 
     def script(self) -> str:
@@ -66,6 +65,13 @@ class Trial:
                 return f"{name} {violation}{', and was never written' * untouched}"
         return None
 
+    def pieces(self) -> str:
+        """What the device ran, where that is not the case's own operators."""
+        target, nodes = self.context._require_alive(), self.model.nodes
+        ran = {piece.operator.name for node in nodes for piece in target.offer(node)[0] or ()}
+        whole = ran <= {node.operator.name for node in nodes}
+        return "" if whole else f" (decomposed into {', '.join(sorted(ran))})"
+
     def passed(self, placement: Iterable[Placement]) -> Result:
         worst = max(placement, key=lambda record: OUTCOMES.index(record.how))
         return self.result(worst.how, worst.reason)
@@ -81,7 +87,7 @@ def _in_one_graph(trials: Sequence[Trial]) -> list[Result]:
         inputs, out = (parts[0] if alone else numbered(parts) for parts in (given, actual))
         context.compute(graph, inputs, out=out)
     return [
-        trial.result("failed", fault)
+        trial.result("failed", fault + trial.pieces())
         if (fault := trial.changed_input(given[n]) or trial.wrong_output(actual[n]))
         else trial.passed(record for record in graph.placement if alone or record.label == str(n))
         for n, trial in enumerate(trials)

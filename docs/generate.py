@@ -1,0 +1,139 @@
+"""Write docs/operators.md and docs/support.md from the code: `python docs/generate.py`.
+
+Support comes from each backend's rules. No device is opened, so every machine writes the same text.
+"""
+
+import inspect
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+from webnn import Device, GraphBuilder, ops
+from webnn._placement import Target
+from webnn._samples import data_operand, sample_model, type_choices, usual_rank
+from webnn._support import _accepted
+from webnn._types import ALL_TYPES, DATA_TYPES, MAX_RANK
+
+DOCS = Path(__file__).resolve().parent
+NOTICE = "<!-- Written by `python docs/generate.py`. Change the code, not this page. -->"
+
+OPERATORS_TEXT = f"""Each operator is a method of `GraphBuilder`, and also takes `label`. An
+operand has any rank up to {MAX_RANK} unless one is given. "Any type" leaves out int4 and uint4. A
+backend that implements the primitives gets the other operators from them. See also
+[what each backend supports](support.md) and [the numerics](graphs.md#numerics)."""
+
+SUPPORT_TEXT = """What each backend runs without a fallback, from its own rules, on a plain call of
+each operator. `reference` runs everything. For the device at hand, ask
+`context.op_support_limits()`, and for a model, `webnn inspect`: an option, a size, or a device
+without float32 or 64-bit integers can rule out more. The table says what a backend accepts, and its
+own page says on which hardware that was tested. `openvino` is its CPU device.
+
+**native**: the backend has the operator. **pieces**: it runs a decomposition. **mixed**: it
+varies by data type. The types are those of the operator's data, not of its indices or condition."""
+
+
+def target(check, missing_integers=frozenset()):
+    rules = SimpleNamespace(check=check, missing_integers=missing_integers)
+    return Target(Device("", "", "cpu", ""), rules)
+
+
+def targets():
+    sys.path.append(str(DOCS.parent / "webnn_dml" / "src"))  # it installs on Windows only
+    from webnn.compiler import objection
+    from webnn_coreml import _lowering as coreml
+    from webnn_dml._device import DmlDevice
+    from webnn_onnx import _device as onnxruntime
+    from webnn_openvino import _device as openvino
+
+    return {
+        "cpu": target(objection),
+        "opencl": target(objection),
+        "openvino": target(openvino.rules_for("cpu").check, openvino._RUN_AS_INT32),
+        "onnxruntime": target(
+            lambda node: onnxruntime.check(node) or onnxruntime._INEXACT.get(node.operator)
+        ),
+        "dml": target(DmlDevice(0).check, DmlDevice.missing_integers),
+        "coreml": target(coreml.check, coreml.MISSING_INTEGERS),
+    }
+
+
+def support(target, operator):
+    """Whether each data type that runs is native, and the highest rank."""
+    nodes, native = _accepted(target, operator), {}
+    for node in nodes:
+        data_type = data_operand(node).data_type
+        native[data_type] = native.get(data_type) or target.opened.check(node) is None
+    return native, max((data_operand(node).rank for node in nodes), default=0)
+
+
+def cell(found, everything):
+    (native, rank), (possible, highest) = found, everything
+    if not native:
+        return "none"
+    words = ["native" if all(native.values()) else "mixed" if any(native.values()) else "pieces"]
+    present = [each for each in DATA_TYPES if each in native]
+    if absent := [each for each in DATA_TYPES if each in possible and each not in native]:
+        word, types = ("only", present) if len(present) < len(absent) else ("no", absent)
+        words.append(f"{word} {', '.join(types)}")
+    return "; ".join(words + [f"rank ≤ {rank}"] * (rank < highest))
+
+
+def table(header, rows):
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def support_page():
+    backends, rows = targets(), []
+    for name, operator in ops.OPERATORS.items():
+        everything = support(target(lambda node: None), operator)
+        cells = (cell(support(each, operator), everything) for each in backends.values())
+        rows.append([f"[`{name}`](operators.md#{name})", *cells])
+    return ["# Support by backend", SUPPORT_TEXT, table(["Operator", *backends], rows)]
+
+
+def signature(name):
+    whole = inspect.signature(getattr(GraphBuilder, name))
+    kept = [p for p in whole.parameters.values() if p.name not in ("self", "label")]
+    return name + str(inspect.Signature([p.replace(annotation=p.empty) for p in kept]))
+
+
+def operand(name, rule):
+    if rule.same_type_as:
+        words = [f"the type of `{rule.same_type_as}`"]
+    else:
+        others = [each for each in rule.data_types if each not in ALL_TYPES]
+        words = ["any type", *others] if set(ALL_TYPES) <= set(rule.data_types) else rule.data_types
+    text = ", ".join(words)
+    if rule.min_rank == rule.max_rank:
+        text += f"; rank {rule.min_rank}"
+    elif rule.min_rank:
+        text += f"; rank {rule.min_rank} or more"
+    return f"- `{name}`: {text}{'; optional' * rule.optional}"
+
+
+def kind(operator):
+    if operator in ops.PRIMITIVES:
+        return "- A primitive."
+    (node,) = sample_model(operator, next(type_choices(operator)), usual_rank(operator)).nodes
+    pieces, _ = target(lambda n: None if n.operator in ops.PRIMITIVES else "no").offer(node)
+    return f"- A plain call decomposes into {', '.join(sorted({str(n.operator) for n in pieces}))}."
+
+
+def operators_page():
+    primitives = [f"[`{n}`](#{n})" for n, each in ops.OPERATORS.items() if each in ops.PRIMITIVES]
+    parts = ["# Operators", OPERATORS_TEXT, f"The primitives are {', '.join(primitives)}."]
+    for name, operator in ops.OPERATORS.items():
+        facts = [*map(operand, operator.operands, operator.operands.values()), kind(operator)]
+        meaning = inspect.getdoc(getattr(GraphBuilder, name))
+        parts += [f"## {name}", f"`{signature(name)}`", meaning, "\n".join(facts)]
+    return parts
+
+
+def pages():
+    made = {"operators.md": operators_page(), "support.md": support_page()}
+    return {DOCS / name: "\n\n".join([NOTICE, *parts]) + "\n" for name, parts in made.items()}
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, "utf-8", newline="\n")
