@@ -86,6 +86,11 @@ case(
     ],
     x=normal(4, 15),
 )
+case(
+    "normalizing one pixel",
+    lambda b, x: b.instance_normalization(x, scale=_weights(b, 3), bias=_weights(b, 3)),
+    x=300 * normal(1, 3, 1, 1),
+)
 case("gelu of infinity", lambda b, x: b.gelu(x), x=np.array([np.inf, 1, -1] * 8, np.float16))
 
 

@@ -60,7 +60,8 @@ def _class_lines(name, cls):
     for attribute in sorted(_attributes(cls).difference(*map(_attributes, bases))):
         member = getattr(cls, attribute, None)
         abstract = " (abstract)" * getattr(member, "__isabstractmethod__", False)
-        yield f"{name}.{attribute}{_signature(member) if inspect.isroutine(member) else ''}{abstract}"
+        parameters = _signature(member) if inspect.isroutine(member) else ""
+        yield f"{name}.{attribute}{parameters}{abstract}"
 
 
 def _module_lines(name):

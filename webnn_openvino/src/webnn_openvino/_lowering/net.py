@@ -21,6 +21,7 @@ from webnn.backend import (
     pack_four_bit,
     permutation,
 )
+from webnn.compiler.weights import release_pages
 
 Port: TypeAlias = Any  # an openvino.Output
 
@@ -95,7 +96,9 @@ class Net:
             tensor = ov.Tensor(pack_four_bit(array), ov.Shape(value.shape), kind)
             return ov.op.Constant(tensor, shared_memory=False).output(0)
         bits = array.view(np.int32) if value.data_type == "uint32" else array
-        return self.convert(self.constant(bits), value.data_type)
+        copy = self.constant(bits)
+        release_pages(array)
+        return self.convert(copy, value.data_type)
 
     def retype(self, x: Port, kind: Any) -> Port:
         if x.get_element_type() == kind:

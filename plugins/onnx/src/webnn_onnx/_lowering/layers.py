@@ -76,7 +76,13 @@ def _(
     return net.transpose(y, [order.index(axis) for axis in range(len(order))])
 
 
-@lower(ops.instance_normalization)
+def _has_one_pixel(node: Node) -> str | None:
+    if reordered(node.output.shape, node.options.layout, "hw") == (1, 1):
+        return "InstanceNormalization magnifies the rounding of a lone pixel"
+    return None
+
+
+@lower(ops.instance_normalization, unless=_has_one_pixel)
 def _(net: Net, node: Node, x: Tensor, *affine: Tensor | None) -> Tensor:
     layout = node.options.layout
     y = net.emit(
