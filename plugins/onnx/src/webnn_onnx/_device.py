@@ -27,6 +27,8 @@ def _inexact_kernels() -> dict[ops.Operator, str]:
 
 
 class ProviderDevice(OpenDevice):
+    max_nodes = 5000  # its compile time grows faster than the graph
+
     def __init__(self, provider: Provider, threads: int, precision: str) -> None:
         self._provider = provider
         self._threads = threads

@@ -12,8 +12,6 @@ import webnn
 from webnn.backend import FOUR_BIT, Array, Shape, pack_four_bit
 from webnn_onnx._lowering import Net, Tensor
 
-# Opset 22 renewed convolutions, pools and others, for which DirectML has no newer kernels.
-OPSET = 21
 IR_VERSION = 10
 
 # Smaller constants always stay in the protobuf, where shape inference can read them.
@@ -97,7 +95,7 @@ def to_proto(
     model = ModelProto(
         ir_version=IR_VERSION, producer_name="webnn", producer_version=webnn.__version__
     )
-    model.opset_import.add(domain="", version=OPSET)
+    model.opset_import.add(domain="", version=net.dialect.opset)
     graph = model.graph
     graph.name = "webnn"
     for declarations, ports in ((graph.input, inputs), (graph.output, outputs)):

@@ -8,7 +8,7 @@ import numpy as np
 from webnn import NotSupportedError
 from webnn.backend import Array, Executable, Subgraph
 from webnn_onnx._library import library
-from webnn_onnx._lowering import Net, translate
+from webnn_onnx._lowering import USUAL, Dialect, Net, translate
 from webnn_onnx._lowering.net import BYTE_OF
 from webnn_onnx._proto import Port, Weight, element_type, to_proto
 
@@ -34,8 +34,10 @@ def session_options(threads: int) -> Any:
     return options
 
 
-def _lowered(subgraph: Subgraph) -> tuple[bytes, list[str], list[str], dict[str, Weight]]:
-    net = Net(mends_kernels=True)
+def _lowered(
+    subgraph: Subgraph, dialect: Dialect
+) -> tuple[bytes, list[str], list[str], dict[str, Weight]]:
+    net = Net(dialect, mends_kernels=True)
     sources = {value: net.tensor_of(value) for value in subgraph.inputs}
     results = translate(net, subgraph.nodes, sources, subgraph.outputs)
     inputs = {f"input{i}": Port(sources[x], x.shape) for i, x in enumerate(subgraph.inputs)}
@@ -60,8 +62,9 @@ class Session(Executable):
         provider: str,
         provider_options: Mapping[str, str],
         options: Any,
+        dialect: Dialect = USUAL,
     ) -> None:
-        model, self.input_names, self.output_names, weights = _lowered(subgraph)
+        model, self.input_names, self.output_names, weights = _lowered(subgraph, dialect)
         # Weights bypass the protobuf, which would copy them twice more and stops at 2 GB.
         # These values share the arrays, and the session copies them as it starts.
         values = [

@@ -4,7 +4,10 @@ Importing this module loads onnx. ONNX Runtime itself loads on the first call of
 """
 
 from webnn_onnx._library import library
-from webnn_onnx._lowering import Operation, Tensor, check, operations
+from webnn_onnx._lowering import Dialect, Net, Operation, Tensor, check, constant, operations
 from webnn_onnx._session import Session, session_options
 
-__all__ = ["Operation", "Session", "Tensor", "check", "library", "operations", "session_options"]
+__all__ = [
+    "Dialect", "Net", "Operation", "Session", "Tensor", "check", "constant", "library",
+    "operations", "session_options",
+]  # fmt: skip

@@ -16,9 +16,19 @@ from webnn_onnx._lowering import (  # noqa: F401
     recurrent,
     reduction,
 )
-from webnn_onnx._lowering.net import USUAL, Dialect, Net, Operation, Tensor, lower
+from webnn_onnx._lowering.net import USUAL, Dialect, Net, Operation, Tensor, constant, lower
 
-__all__ = ["USUAL", "Dialect", "Net", "Operation", "Tensor", "check", "operations", "translate"]
+__all__ = [
+    "USUAL",
+    "Dialect",
+    "Net",
+    "Operation",
+    "Tensor",
+    "check",
+    "constant",
+    "operations",
+    "translate",
+]
 
 
 def check(node: Node) -> str | None:
@@ -34,7 +44,8 @@ def translate(
     for node in nodes:
         net.label = node.label
         tensors.update((x, net.tensor_of(x)) for x in node.inputs if x not in tensors)
-        tensors.update(zip(node.outputs, lower.apply(net, node, *node.arguments(tensors))))
+        rules = lower if net.dialect.overrides.check(node) else net.dialect.overrides
+        tensors.update(zip(node.outputs, rules.apply(net, node, *node.arguments(tensors))))
     net.label = ""
     results = [tensors[value] for value in outputs]
     return _unread(net, results) if net.mends_kernels else results

@@ -44,7 +44,7 @@ def power(net: Net, base: Tensor, exponent: Tensor) -> Tensor:
 
 def misorders(net: Net, x: Tensor) -> bool:
     """The vector code of ONNX Runtime 1.24 takes the low half of an int64 to be signed."""
-    return net.mends_kernels and x.data_type == "int64"
+    return net.mends_kernels and not net.dialect.exact_integers and x.data_type == "int64"
 
 
 def extreme(net: Net, op_type: str, a: Tensor, b: Tensor) -> Tensor:
@@ -57,17 +57,15 @@ def extreme(net: Net, op_type: str, a: Tensor, b: Tensor) -> Tensor:
 def clip(net: Net, x: Tensor, low: ArrayLike, high: ArrayLike) -> Tensor:
     """Both bounds are always given: an absent one is the largest finite number, not infinity."""
     lows, highs = constant(low, x.data_type), constant(high, x.data_type)
-    if misorders(net, x) or np.ndim(low):
+    if (net.mends_kernels and x.data_type == "int64") or np.ndim(low):  # no Clip orders those
         return extreme(net, "Min", extreme(net, "Max", x, lows), highs)
     return net.emit("Clip", x, lows, highs)
 
 
 def in_signed_order(net: Net, x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     """`x` in a type that ONNX Runtime can search for extremes, and the way back from it."""
-    if x.data_type == "uint32":
-        return _shifted(net, x, "int32")
-    if x.data_type == "uint64":
-        return _shifted(net, x, "int64")
+    if x.data_type in ("uint32", "uint64") and not net.dialect.exact_integers:
+        return _shifted(net, x, x.data_type.removeprefix("u"))
     return x, lambda y: y
 
 

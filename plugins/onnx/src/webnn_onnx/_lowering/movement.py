@@ -69,11 +69,16 @@ def _(net: Net, node: Node, x: Tensor) -> Tensor:
 
 
 def _clamped(net: Net, indices: Tensor, sizes: int | Shape) -> Tensor:
-    """Indices as int64 in [-size, size - 1]. WebNN clamps where ONNX makes it an error."""
+    """Signed indices in [-size, size - 1]. WebNN clamps where ONNX makes it an error.
+
+    They keep their width, since 64-bit arithmetic is slow or absent on many GPUs.
+    """
     low, high = np.negative(sizes), np.subtract(sizes, 1)
     if indices.constant is not None:
-        return constant(np.clip(indices.constant.astype(np.int64), low, high) % sizes)
-    return clip(net, net.cast(indices, "int64"), low, high)
+        return constant(np.clip(indices.constant.astype(np.int64), low, high) % sizes, "int32")
+    if indices.data_type == "uint32":
+        return net.cast(net.emit("Min", indices, constant(high, "uint32")), "int32")
+    return clip(net, indices, low, high)
 
 
 @lower(*_ALONG_AN_AXIS)
@@ -86,4 +91,5 @@ def _(net: Net, node: Node, x: Tensor, indices: Tensor, *updates: Tensor) -> Ten
 @lower(*_BY_COORDINATES)
 def _(net: Net, node: Node, x: Tensor, indices: Tensor, *updates: Tensor) -> Tensor:
     indices = _clamped(net, indices, node.inputs[0].shape[: node.inputs[1].shape[-1]])
-    return net.emit(_BY_COORDINATES[node.operator], x, indices, *updates)
+    wide = net.cast(indices, "int64") if indices.constant is None else constant(indices.constant)
+    return net.emit(_BY_COORDINATES[node.operator], x, wide, *updates)

@@ -1,7 +1,7 @@
 """An ONNX graph under construction, as plain data that needs no library."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,28 @@ class Operation:
     label: str
 
 
+@dataclass(frozen=True)
+class Dialect:
+    """What a provider's kernels ask of the lowering.
+
+    `opset` is from 17 to 21; the caller declines the nodes that need more than it gives. With
+    `exact_integers`, the provider orders, selects and sums 32- and 64-bit integers exactly.
+    The rules in `overrides` replace the usual ones for the nodes that they accept.
+    """
+
+    opset: int = 21  # 22 renewed convolutions and pools, for which few providers have kernels
+    exact_integers: bool = False
+    overrides: LoweringTable = field(default_factory=LoweringTable)
+
+
+USUAL = Dialect()
+
+
 class Net:
     """`mends_kernels` adds repairs for ONNX Runtime that would spoil a file for other readers."""
 
-    def __init__(self, *, mends_kernels: bool = False) -> None:
+    def __init__(self, dialect: Dialect = USUAL, *, mends_kernels: bool = False) -> None:
+        self.dialect = dialect
         self.mends_kernels = mends_kernels
         self.label = ""
         self._operations: list[Operation] = []
@@ -99,7 +117,8 @@ class Net:
         return self.emit(op_type, x, other, result="bool")
 
     def where(self, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        carrier = _WHERE_CARRIERS.get(x.data_type, x.data_type)
+        carriers = {} if self.dialect.exact_integers else _WHERE_CARRIERS
+        carrier = carriers.get(x.data_type, x.data_type)
         chosen = self.emit(
             "Where", condition, self.cast(x, carrier), self.cast(y, carrier), result=carrier
         )

@@ -21,12 +21,16 @@ _POSITIONS = {ops.arg_max: "ArgMax", ops.arg_min: "ArgMin"}
 
 def _reduced(net: Net, node: Node, op_type: str, x: Tensor) -> Tensor:
     axes, keep = node.options.axes, node.options.keep_dimensions
-    return net.emit(op_type, x, constant(axes), keepdims=int(keep)) if axes else x
+    if not axes:
+        return x
+    if net.dialect.opset < 18 and op_type != "ReduceSum":
+        return net.emit(op_type, x, axes=axes, keepdims=int(keep))
+    return net.emit(op_type, x, constant(axes), keepdims=int(keep))
 
 
 def _running_sum(net: Net, x: Tensor, axis: int, **attributes: Any) -> Tensor:
     """ONNX Runtime sums no unsigned type, but the signed one wraps to the same bits."""
-    signed = net.cast(x, x.data_type.removeprefix("u"))
+    signed = x if net.dialect.exact_integers else net.cast(x, x.data_type.removeprefix("u"))
     return net.cast(net.emit("CumSum", signed, constant(axis), **attributes), x.data_type)
 
 
@@ -41,7 +45,7 @@ def _(net: Net, node: Node, x: Tensor) -> Tensor:
 
 @lower(ops.reduce_sum)
 def _(net: Net, node: Node, x: Tensor) -> Tensor:
-    if x.data_type in FLOATS:
+    if x.data_type in FLOATS or net.dialect.exact_integers:
         return _reduced(net, node, "ReduceSum", x)
     # ONNX Runtime's ReduceSum adds integers as floats and saturates. Its CumSum is exact.
     for axis in node.options.axes:

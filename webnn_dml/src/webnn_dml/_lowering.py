@@ -1,0 +1,114 @@
+"""Where DirectML differs from the ONNX that webnn-onnx lowers to."""
+
+import math
+
+from webnn import ops
+from webnn.backend import FOUR_BIT, INTEGERS, LoweringTable, Node, value_range
+from webnn.compiler import fits
+from webnn_onnx import runtime
+from webnn_onnx.runtime import Net, Tensor, constant
+
+_MAX_MATRIX_RANK = 4
+_PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
+_USUAL = "the usual rule holds"
+
+override = LoweringTable()
+
+# From opset 18 on, DirectML has no kernel that scatters.
+DIALECT = runtime.Dialect(opset=17, exact_integers=True, overrides=override)
+
+
+def _objection(node: Node, operation: runtime.Operation) -> str | None:
+    kind, types = operation.op_type, {x.data_type for x in operation.inputs if x}
+    if kind == "HardSwish":
+        return "DirectML has no HardSwish"
+    if kind in ("IsInf", "DequantizeLinear") and "float16" in types:
+        return f"DirectML has no {kind} for float16"
+    if kind == "Trilu" and node.output.rank > _MAX_MATRIX_RANK:
+        return f"DirectML has no Trilu above rank {_MAX_MATRIX_RANK}"
+    if kind == "GatherND" and node.inputs[1].rank == 1:
+        return "DirectML's GatherND takes no lone index"
+    if kind in ("AveragePool", "LpPool") and "dilations" in operation.attributes:
+        return f"opset 17 has no dilated {kind}"
+    if "block_size" in operation.attributes:
+        return f"opset 17 has no {kind} in blocks"
+    return None
+
+
+def check(node: Node) -> str | None:
+    if reason := runtime.check(node):
+        return reason
+    objections = (_objection(node, each) for each in runtime.operations(node, DIALECT))
+    return next(filter(None, objections), None)
+
+
+@override(ops.matmul, unless=lambda node: _USUAL if node.output.rank <= _MAX_MATRIX_RANK else None)
+def _(net: Net, node: Node, *operands: Tensor) -> Tensor:
+    """The batch axes become one."""
+    batch, stacks = node.output.shape[:-2], []
+    for x, value in zip(operands, node.inputs):
+        count, matrix = math.prod(value.shape[:-2]), value.shape[-2:]
+        if count not in (1, math.prod(batch)):
+            x, count = net.emit("Expand", x, constant(batch + matrix)), math.prod(batch)
+        stacks.append(net.reshape(x, (count, *matrix)))
+    return net.reshape(net.emit("MatMul", *stacks), node.output.shape)
+
+
+def _saturates_harmlessly(node: Node) -> str | None:
+    (low, high), (lowest, highest) = (value_range(x.data_type) for x in (*node.inputs, node.output))
+    return _USUAL if node.output.dtype.itemsize > 1 or lowest <= low <= high <= highest else None
+
+
+@override(ops.cast, data_types=INTEGERS + FOUR_BIT, unless=_saturates_harmlessly)
+def _(net: Net, node: Node, x: Tensor) -> Tensor:
+    """DirectML saturates a cast to 8 bits, where WebNN keeps the low ones."""
+    lowest, highest = (int(bound) for bound in value_range(node.output.data_type))
+    period = highest - lowest + 1
+    if x.data_type in ("int64", "uint64"):
+        wide = constant(period, x.data_type)
+        x = net.emit("Sub", x, net.emit("Mul", net.emit("Div", x, wide), wide))
+    offset = constant(-lowest, "int32")
+    shifted = net.emit("Add", net.cast(x, "int32"), offset)
+    wrapped = net.emit("Sub", net.emit("Mod", shifted, constant(period, "int32")), offset)
+    return net.cast(wrapped, net.carrier(node.output.data_type))
+
+
+@override(ops.log, data_types=("float16",))
+def _(net: Net, node: Node, x: Tensor) -> Tensor:
+    """Direct3D may store float16 by truncating, and WebNN wants this one rounded to the nearest."""
+    y = net.emit("Log", net.cast(x, "float32"))
+    finite = net.emit("Clip", y, constant(-32, "float32"), constant(32, "float32"))
+    spread = net.emit("Mul", finite, constant(2**13 + 1, "float32"))  # Veltkamp's split
+    nearest = net.emit("Sub", spread, net.emit("Sub", spread, finite))
+    return net.cast(net.emit("Add", nearest, net.emit("Sub", y, finite)), "float16")
+
+
+def _is_product(net: Net, x: Tensor) -> bool:
+    """Whether a product gave it, with or without a bias."""
+    writer = net.producer(x)
+    terms = writer.inputs if writer and writer.op_type == "Add" else (x,)
+    writers = (net.producer(term) for term in terms if term)
+    return any(each and each.op_type in _PRODUCTS for each in writers)
+
+
+def _gelu_by_erf(net: Net, x: Tensor) -> Tensor:
+    """In the form that ONNX Runtime fuses into one kernel."""
+    root, one, half = (constant(number, "float32") for number in (math.sqrt(2), 1, 0.5))
+    twice_below = net.emit("Add", net.emit("Erf", net.emit("Div", x, root)), one)
+    return net.emit("Mul", net.emit("Mul", x, twice_below), half)
+
+
+def _gelu_by_tail(net: Net, x: Tensor) -> Tensor:
+    size = net.emit("Min", net.emit("Abs", x), constant(fits.TAIL_END, "float32"))
+    power, *rest = (constant(each * math.log(2), "float32") for each in reversed(fits.TAIL))
+    for coefficient in rest:
+        power = net.emit("Add", net.emit("Mul", size, power), coefficient)
+    rectified = net.where(net.compare("Less", x, 0), constant(0, "float32"), x)
+    return net.emit("Sub", rectified, net.emit("Mul", size, net.emit("Exp", power)))
+
+
+@override(ops.gelu)
+def _(net: Net, node: Node, x: Tensor) -> Tensor:
+    """Erf's form loses digits of a small result, but no more than a product before it has."""
+    gelu = _gelu_by_erf if x.data_type == "float16" or _is_product(net, x) else _gelu_by_tail
+    return net.cast(gelu(net, net.cast(x, "float32")), x.data_type)
