@@ -19,7 +19,7 @@ from webnn.backend import (
     source_digest,
 )
 from webnn_openvino._executable import OpenVinoExecutable
-from webnn_openvino._lowering import build_model, lower, needs_float32
+from webnn_openvino._lowering import build_model, needs_float32, rules_for
 from webnn_openvino._runtime import core
 from webnn_openvino._settings import settings
 
@@ -27,6 +27,7 @@ _IDENTITY = (
     "FULL_DEVICE_NAME", "DEVICE_ARCHITECTURE", "OPTIMIZATION_CAPABILITIES", "GPU_DRIVER_VERSION",
     "NPU_DRIVER_VERSION", "NPU_COMPILER_VERSION",
 )  # fmt: skip
+_RUN_AS_INT32 = frozenset({"int64", "uint64"})
 
 # The CPU compiles fast. An entry holds the weights, and hashing and reading those takes longer
 # than compiling unless the graph has many nodes for its size.
@@ -41,19 +42,16 @@ def _complaint(error: Exception) -> str:
 
 
 class OpenVinoDevice(OpenDevice):
-    missing_integers = frozenset({"int64", "uint64"})  # OpenVINO would run them as int32
+    max_nodes = 5000  # its compile time grows faster than the graph
 
     def __init__(self, device: Device, options: DeviceOptions) -> None:
         self._device, self._options = device, options
         self._name = device.id.partition(":")[2]
         self._supported = set(core().get_property(self._name, "SUPPORTED_PROPERTIES"))
+        self.missing_integers = _RUN_AS_INT32 | ({"uint32"} if device.type == "npu" else set())
 
     def check(self, node: Node) -> str | None:
-        if reason := lower.check(node):
-            return reason
-        if self._device.precision == "float16" and needs_float32(node):
-            return f"{node.operator} on {node.inputs[0].data_type} is exact only with float32"
-        return None
+        return rules_for(self._device.type).check(node)
 
     def compile(self, subgraph: Subgraph) -> Executable:
         options = self._options
@@ -71,7 +69,7 @@ class OpenVinoDevice(OpenDevice):
         if key and (blob := cache.get(key)):
             with suppress(RuntimeError):  # a driver may refuse what an earlier one wrote
                 return core().import_model(io.BytesIO(blob), self._name, config)
-        model = build_model(subgraph, widen_float16=self._device.type == "cpu")
+        model = build_model(subgraph, self._device.type)
         compiled = core().compile_model(model, self._name, config)
         if key:
             with suppress(RuntimeError):  # not every device can export every model

@@ -5,7 +5,7 @@ from typing import Any
 import openvino as ov
 
 from webnn import ops
-from webnn.backend import FLOATS, FOUR_BIT, Node, Subgraph, Value
+from webnn.backend import FLOATS, FOUR_BIT, LoweringTable, Node, Subgraph, Value
 from webnn_openvino._lowering import (  # noqa: F401
     casts,
     elementwise,
@@ -16,8 +16,13 @@ from webnn_openvino._lowering import (  # noqa: F401
     reduction,
 )
 from webnn_openvino._lowering.net import Net, Port, lower, port_type
+from webnn_openvino._lowering.npu import lower_for_npu
 
-__all__ = ["build_model", "lower", "needs_float32", "port_type"]
+__all__ = ["build_model", "needs_float32", "port_type", "rules_for"]
+
+
+def rules_for(device_type: str) -> LoweringTable:
+    return lower_for_npu if device_type == "npu" else lower
 
 
 def needs_float32(node: Node) -> bool:
@@ -41,14 +46,14 @@ def _delivered(net: Net, value: Value, x: Port) -> Port:
     return net.reshape(net.retype(x, port_type(value.data_type)), value.shape)
 
 
-def build_model(subgraph: Subgraph, *, widen_float16: bool) -> Any:
+def build_model(subgraph: Subgraph, device_type: str) -> Any:
     """Ports are bound by position, so no name or label of the user's is in the model."""
-    net = Net(subgraph, widen_float16)
+    net = Net(subgraph, widen_float16=device_type == "cpu")
     parameters = [
         ov.op.Parameter(port_type(value.data_type), ov.Shape(value.shape))
         for value in subgraph.inputs
     ]
     inputs = [_received(net, v, p.output(0)) for v, p in zip(subgraph.inputs, parameters)]
-    outputs = lower.translate(net, subgraph, inputs, net.weight)
+    outputs = rules_for(device_type).translate(net, subgraph, inputs, net.weight)
     results = [ov.op.Result(_delivered(net, v, x)) for v, x in zip(subgraph.outputs, outputs)]
     return ov.Model(results, parameters, "webnn")

@@ -83,7 +83,7 @@ def _odd_windows(node: Node) -> str | None:
     return "a window holds only padding" if is_odd else None
 
 
-def _pool(net: Net, node: Node, operation: str, x: Port, **attributes: Any) -> Port:
+def pooled(net: Net, node: Node, operation: str, x: Port, **attributes: Any) -> Port:
     layout, kernel = node.options.layout, list(node.options.window_dimensions)
     attributes |= _geometry(node) | {"kernel": kernel, "rounding_type": "floor"}
     y = net.emit(operation, net.channels_first(node, x, layout), **attributes)
@@ -92,13 +92,13 @@ def _pool(net: Net, node: Node, operation: str, x: Port, **attributes: Any) -> P
 
 @lower(ops.average_pool2d, unless=_odd_windows)
 def _(net: Net, node: Node, x: Port) -> Port:
-    return _pool(net, node, "AvgPool", x, **{"exclude-pad": True})
+    return pooled(net, node, "AvgPool", x, **{"exclude-pad": True})
 
 
 @lower(ops.max_pool2d, data_types=FLOATS + BYTES, unless=_odd_windows)
 def _(net: Net, node: Node, x: Port) -> Port:
     def pool(x: Port) -> Port:
-        return _pool(net, node, "MaxPool", x, index_element_type="i32", axis=0)
+        return pooled(net, node, "MaxPool", x, index_element_type="i32", axis=0)
 
     writer = net.writers.get(node.inputs[0])
     is_bounded = writer is not None and (

@@ -80,8 +80,9 @@ def _positions(net: Net, node: Node, indices: Port) -> Port:
     if given.data_type == "uint32":  # what reads as negative is past the end
         indices = net.emit("Select", net.emit("Less", indices, 0), sizes - 1, indices)
     clamped = net.emit("Minimum", net.emit("Maximum", indices, -sizes), sizes - 1)
-    from_end = net.emit("Add", clamped, sizes)
-    return net.emit("Select", net.emit("Less", clamped, 0), from_end, clamped)
+    # With no Select, which an NPU does in float16.
+    minus_one_if_negative = net.emit("Maximum", net.emit("Minimum", clamped, 0), -1)
+    return net.emit("Subtract", clamped, net.emit("Multiply", minus_one_if_negative, sizes))
 
 
 @lower(ops.gather)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from webnn import ops
-from webnn.backend import FLOATS, Node
+from webnn.backend import FLOATS, Node, Value
 from webnn_openvino._lowering.integers import ordered, unordered
 from webnn_openvino._lowering.net import BYTES, WORDS, Net, Port, lower
 
@@ -18,9 +18,26 @@ def keeping_infinity(net: Net, x: Port, extreme: Callable[[Port], Port]) -> Port
     return net.fenced(net.emit("Multiply", extreme(net.emit("Multiply", x, 0.5)), 2))
 
 
+def _meets_weights(net: Net, value: Value) -> bool:
+    """Whether a run of operations that could fuse brings in a constant of several elements."""
+    while len(readers := net.readers[value]) == 1 and readers[0].output.size == value.size:
+        others = [x for x in readers[0].inputs if x is not value]
+        if not net.variables.isdisjoint(others):
+            break
+        if any(x.size > 1 for x in others):
+            return True
+        value = readers[0].output
+    return False
+
+
 def _reduce(net: Net, node: Node, operation: str, x: Port) -> Port:
     axes = node.options.axes
-    return net.reduced(operation, x, axes, node.output.shape) if axes else x
+    if not axes:
+        return x
+    y = net.reduced(operation, x, axes, node.output.shape)
+    if node.inputs[0].rank != 4 and _meets_weights(net, node.output):
+        return net.emit("Maximum", y, y)  # fused into the reduction, they would take another axis
+    return y
 
 
 @lower(*_PLAIN, data_types=FLOATS)
