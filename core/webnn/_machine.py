@@ -1,7 +1,9 @@
 """What this process may use of the machine: cores and memory."""
 
+import ctypes
 import math
 import os
+import struct
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -20,8 +22,23 @@ def _numbers(*paths: Path) -> list[int]:
         return []
 
 
+if sys.platform == "win32":
+
+    def _windows_cores() -> int:
+        kernel, allowed, size = ctypes.windll.kernel32, ctypes.c_size_t(), ctypes.c_ulong()
+        process = ctypes.c_void_p(kernel.GetCurrentProcess())
+        kernel.GetProcessAffinityMask(process, *map(ctypes.byref, (allowed, ctypes.c_size_t())))
+        kernel.GetLogicalProcessorInformation(None, ctypes.byref(size))
+        table = ctypes.create_string_buffer(size.value)
+        kernel.GetLogicalProcessorInformation(table, ctypes.byref(size))
+        records = struct.iter_unpack("Ni20x", table)  # a set of processors, and 0 for a core's
+        return sum(kind == 0 and bool(processors & allowed.value) for processors, kind in records)
+
+
 def usable_cores() -> int:
     """The cores that affinity and a container's quota leave, counting hyper-threads as one."""
+    if sys.platform == "win32":
+        return _windows_cores() or os.cpu_count() or 1  # it spans groups of processors
     if sys.platform != "linux":
         return os.cpu_count() or 1
     cores = set()

@@ -1,0 +1,158 @@
+"""Real DirectML. Sizes are odd, since Wine cannot read the shaders for multiples of four."""
+
+import threading
+
+import numpy as np
+import onnx
+import pytest
+from graphs import assert_close, cases_by_operator, model_of, normal, on_reference
+
+import webnn
+from webnn.backend import buffer_of
+from webnn.testing import relative_error
+from webnn_dml._lowering import DIALECT, check
+from webnn_onnx import runtime
+
+NO_ADAPTER = {"WINE_D3D_CONFIG": "renderer=no3d", "VK_ICD_FILENAMES": "none"}
+
+
+@pytest.fixture
+def context():
+    with webnn.create_context(backend="dml", fallback=False) as context:
+        yield context
+
+
+def test_the_adapter_is_the_default_device():
+    device = webnn.create_context().device
+    assert (device.id, device.type) == ("dml:0", "gpu")
+    assert device.name
+
+
+def test_resnet18_matches_the_reference(context, published, report):
+    model, inputs = published("resnet18"), {"image": normal(1, 3, 224, 224)}
+    graph = context.compile(model)
+    actual, expected = context.compute(graph, inputs), on_reference(model, inputs)
+    error = relative_error(actual["logits"], expected["logits"])
+    report("directml-resnet18", f"relative error {error:.1e}")
+    assert graph.devices == ("dml:0",)
+    assert error <= 1e-4
+
+
+def test_every_accepted_node_has_a_kernel():
+    """By the wheel's own list, which also covers the shaders that Wine cannot read."""
+    kernels = {
+        (each.op_name, each.version_range[0]): each.type_constraints
+        for each in runtime.library().capi._pybind_state.get_all_opkernel_def()
+        if each.provider == "DmlExecutionProvider" and each.domain == ""
+    }
+    models = (case.make()[0] for cases in cases_by_operator().values() for case in cases[::3])
+    accepted = (node for model in models for node in model.nodes if check(node) is None)
+    missing = set()
+    for operation in (each for node in accepted for each in runtime.operations(node, DIALECT)):
+        schema = onnx.defs.get_schema(operation.op_type, DIALECT.opset)
+        allowed = kernels.get((schema.name, schema.since_version))
+        for formal, x in zip(schema.inputs, operation.inputs):
+            name = x and f"tensor({x.data_type.replace('float32', 'float')})"
+            if x and (allowed is None or name not in allowed.get(formal.type_str, [name])):
+                missing.add((schema.name, x.data_type))
+    assert missing == set()
+
+
+def test_float16(context):
+    inputs = {"x": normal(5, 7, dtype="float16"), "w": normal(7, 3, dtype="float16")}
+    model = model_of(lambda b, x, w: b.softmax(x @ w, 1), **inputs)
+    assert_close(context.compute(context.compile(model), inputs), on_reference(model, inputs))
+
+
+@pytest.mark.parametrize("data_type", ["float32", "float16", "int32", "int8"])
+@pytest.mark.parametrize("shape", [(), (3, 5)])
+def test_results_stay_on_the_device_from_graph_to_graph(context, shape, data_type):
+    x = np.asarray(normal(*shape) * 5).astype(data_type)
+    double, negate = (
+        context.compile(model_of(function, x=x))
+        for function in (lambda b, x: x + x, lambda b, x: -x)
+    )
+    first, second = (
+        context.create_tensor(shape, data_type, readable=True, writable=True) for _ in range(2)
+    )
+    assert not context.read_tensor(first).any()
+    context.write_tensor(first, x)
+    for _ in range(2):
+        context.dispatch(double, {"x": first}, {"y": second})
+        context.dispatch(negate, {"x": second}, {"y": first})
+    assert buffer_of(first).content.value.device_name() == "dml"
+    double.destroy()
+    negate.destroy()
+    np.testing.assert_array_equal(context.read_tensor(first), x * 4)
+    np.testing.assert_array_equal(context.read_tensor(second), x * -4)
+
+
+def test_four_bit_tensors_mix_with_others(context):
+    source = context.create_tensor([3], "int4", writable=True)
+    middle, result = context.create_tensor([3]), context.create_tensor([3], "int4", readable=True)
+    context.write_tensor(source, [-8, 1, 7])
+    for x, y in ((source, middle), (middle, result)):
+        b = webnn.GraphBuilder(context)
+        graph = b.build({"y": b.cast(b.input("x", [3], x.data_type), y.data_type)})
+        context.dispatch(graph, {"x": x}, {"y": y})
+    assert context.read_tensor(result).tolist() == [-8, 1, 7]
+
+
+def test_threads_compile_and_compute_at_once(context):
+    results = {}
+
+    def work(factor):
+        x = np.ones((129, 129), np.float32)  # large enough to be written in place
+        graph = context.compile(model_of(lambda b, x: x * factor, x=x))
+        results[factor] = {context.compute(graph, {"x": x})["y"].mean() for _ in range(20)}
+
+    threads = [threading.Thread(target=work, args=[factor]) for factor in range(2, 6)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert results == {factor: {factor} for factor in range(2, 6)}
+
+
+def test_a_graph_that_fails_to_compile_falls_back_in_the_open(context):
+    inputs = {"x": normal(8), "z": normal(8, seed=1)}  # which Wine makes DirectML refuse
+    model = model_of(lambda b, x, z: x + z, **inputs)
+    with pytest.raises(webnn.NotSupportedError, match="compiler refused"):
+        context.compile(model)
+    lenient = webnn.create_context(backend="dml")
+    with pytest.warns(webnn.FallbackWarning, match="compiler refused"):
+        graph = lenient.compile(model)
+    assert graph.devices == ("cpu",)
+    assert_close(lenient.compute(graph, inputs), on_reference(model, inputs))
+
+
+REMOVAL = """
+import pytest, webnn
+context = webnn.create_context(backend="dml")
+tensors = [context.create_tensor([3], readable=True) for _ in range(3)]
+with pytest.raises(webnn.Error, match="DEVICE_REMOVED"):
+    for x, y in zip(tensors, tensors[1:]):
+        b = webnn.GraphBuilder(context)
+        context.dispatch(b.build({"y": -b.input("x", [3])}), {"x": x}, {"y": y})
+    context.read_tensor(y)
+print(context.lost)
+"""
+
+
+def test_device_removal_loses_the_context(python):
+    """DirectML removes a device that is handed another's memory."""
+    assert "dml:0 was lost" in python("-c", REMOVAL, WINE_SEPARATE_DEVICES="1")
+
+
+WITHOUT_ADAPTER = """
+import pytest, webnn
+with pytest.raises(webnn.NotSupportedError, match="no DirectX 12 adapter. To fix it"):
+    webnn.create_context(backend="dml")
+with pytest.warns(webnn.FallbackWarning, match="gpu"):
+    print("using", webnn.create_context(device_type="gpu").device.id)
+"""
+
+
+def test_without_an_adapter(python):
+    assert "using cpu" in python("-c", WITHOUT_ADAPTER, **NO_ADAPTER)
+    assert "dml: there is no DirectX 12 adapter" in python("-m", "webnn", "devices", **NO_ADAPTER)
