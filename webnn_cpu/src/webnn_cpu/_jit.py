@@ -3,6 +3,8 @@
 import ctypes
 import functools
 import hashlib
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,12 @@ from webnn_cpu._target import Target
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
+
+if sys.platform != "win32":  # a fork while another thread is inside LLVM would leave its lock held
+    _lock = llvm.ffi.lib._lock._lock
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 @functools.cache
