@@ -238,3 +238,10 @@ def test_random_graphs_keep_their_results(seed):
         return [pool[-1], *rng.sample(pool[1:], 2)]
 
     checked(graph, normal(4, 4, 4, 4))
+
+
+def test_a_small_result_of_vast_work_is_not_folded():
+    b = webnn.GraphBuilder()
+    pixel = b.constant(np.ones((1, 1, 1, 1)))
+    model = b.model({"y": b.max_pool2d(pixel, window_dimensions=[6001] * 2, padding=[3000] * 4)})
+    assert operators(simplified(model)) == ["max_pool2d"]

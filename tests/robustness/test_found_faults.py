@@ -91,6 +91,12 @@ case(
     lambda b, x: b.instance_normalization(x, scale=_weights(b, 3), bias=_weights(b, 3)),
     x=300 * normal(1, 3, 1, 1),
 )
+case(
+    "a reduction of rank 3 that is scaled by channel",
+    lambda b, x: b.reduce_mean(x, axes=[2], keep_dimensions=True) * _weights(b, 1, 15, 1),
+    x=normal(17, 15, 2),
+)
+case("a sum of rank 3 over a number", lambda b, x: b.reduce_sum(x, axes=[1]) / 5, x=normal(3, 5, 4))
 case("gelu of infinity", lambda b, x: b.gelu(x), x=np.array([np.inf, 1, -1] * 8, np.float16))
 
 

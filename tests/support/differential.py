@@ -42,13 +42,18 @@ def _run(context, model, sample, simplify=True):
     return out, any(record.how == "fallback" for record in graph.placement)
 
 
+@functools.lru_cache(1)
+def _expected(model, sample):
+    return _run(_context("reference"), model, sample, simplify=False)[0]
+
+
 def _judged(context, model, sample):
     """ "agreed", "agreed with fallback", or the fault."""
     try:
         actual, fell_back = _run(context, model, sample)
     except webnn.Error as error:
         return f"{type(error).__name__}: {error}"
-    expected, _ = _run(_context("reference"), model, sample, simplify=False)
+    expected = _expected(model, sample)
     for name, value in model.output_values.items():
         a, b = actual[name], expected[name]
         if value in sample.bounds and (error := relative_error(a, b)) > sample.bounds[value]:

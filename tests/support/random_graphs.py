@@ -24,7 +24,7 @@ _TYPES = ["float32"] * 12 + ["float16"] * 3 + list(ALL_TYPES)
 _ATTEMPTS = 200
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
     """`expected` and `bounds` cover the values that can be compared, which are nearly all."""
 

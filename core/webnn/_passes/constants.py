@@ -13,6 +13,8 @@ from webnn._types import FOUR_BIT
 
 _ALWAYS_FOLDED_BYTES = 16 << 10
 _MAX_GROWTH = 4
+_MAX_WORK = 64
+_ALWAYS_FOLDED_WORK = 1 << 20
 _SPARE_BYTES = 64 << 20
 
 
@@ -36,6 +38,8 @@ class Folder:
         growth = max(written - read, 0)
         if written > max(_MAX_GROWTH * read, _ALWAYS_FOLDED_BYTES) or growth > self._budget:
             return None
+        if working_memory(node) > _MAX_WORK * (read + written) + _ALWAYS_FOLDED_WORK:
+            return None  # such as a window that slides over a vast padding
         self._budget -= growth
         require_memory(working_memory(node), f"folding {node}")
         arrays = evaluate(node, [value.constant if value else None for value in node.operands])

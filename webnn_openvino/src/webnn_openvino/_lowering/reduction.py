@@ -8,6 +8,7 @@ from webnn_openvino._lowering.integers import ordered, unordered
 from webnn_openvino._lowering.net import BYTES, WORDS, Net, Port, lower
 
 _PLAIN = {ops.reduce_mean: "ReduceMean", ops.reduce_product: "ReduceProd"}
+_WITH_SCALARS = (ops.add, ops.sub, ops.mul)  # a single number becomes an attribute of these
 
 
 def keeping_infinity(net: Net, x: Port, extreme: Callable[[Port], Port]) -> Port:
@@ -19,12 +20,12 @@ def keeping_infinity(net: Net, x: Port, extreme: Callable[[Port], Port]) -> Port
 
 
 def _meets_weights(net: Net, value: Value) -> bool:
-    """Whether a run of operations that could fuse brings in a constant of several elements."""
+    """Whether a run of operations that could fuse brings in a constant that is read by channel."""
     while len(readers := net.readers[value]) == 1 and readers[0].output.size == value.size:
         others = [x for x in readers[0].inputs if x is not value]
         if not net.variables.isdisjoint(others):
             break
-        if any(x.size > 1 for x in others):
+        if any(x.size > 1 or readers[0].operator not in _WITH_SCALARS for x in others):
             return True
         value = readers[0].output
     return False
