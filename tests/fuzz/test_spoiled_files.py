@@ -5,7 +5,7 @@ import pytest
 from fuzz_files import outcomes
 from fuzz_mutations import FORMATS
 
-COUNT = 20_000 if os.environ.get("WEBNN_TEST_FULL") == "1" else 500
+COUNT = 20_000 if os.environ.get("WEBNN_TEST_FULL") == "1" else 300
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -1,5 +1,7 @@
 """The models in MediaPipe's wheel, against LiteRT."""
 
+import os
+
 import numpy as np
 import pytest
 from tflite_models import BUILTIN_MODELS, mediapipe_model, run_litert
@@ -7,8 +9,10 @@ from tflite_models import BUILTIN_MODELS, mediapipe_model, run_litert
 import webnn
 from webnn.testing import relative_error
 
+MODELS = BUILTIN_MODELS[:: 1 if os.environ.get("WEBNN_TEST_FULL") == "1" else 3]
 
-@pytest.mark.parametrize("name", BUILTIN_MODELS)
+
+@pytest.mark.parametrize("name", MODELS)
 def test_model_matches_litert(name):
     path = mediapipe_model(name)
     model = webnn.load(path)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from webnn import _arguments as parse
+from webnn._machine import require_memory
 from webnn._types import FLOATS, MAX_ELEMENTS, Array, Descriptor, Shape
 from webnn.ops._definition import Inferred, operator, tensor
 from webnn.ops._idioms import along, converted
@@ -39,6 +40,7 @@ def resample_sources(size: int, new_size: int, mode: str) -> tuple[Array, Array,
 
     Coordinates are exact fractions, so that ties fall the same way on every device.
     """
+    require_memory(48 * new_size, f"resampling an axis to {new_size}")  # six tables of int64
     denominator = 2 * new_size
     centres = (2 * np.arange(new_size, dtype=np.int64) + 1) * size - new_size
     numerators = np.clip(centres, 0, (size - 1) * denominator)
