@@ -63,6 +63,7 @@ bench: $(VENV)/.installed
 	$(BIN)/pip install --quiet -r benchmarks/requirements.txt
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/compare.py --chart docs/benchmark.svg
+	$(BIN)/python benchmarks/tflite_xnnpack.py
 
 gpu-check: $(VENV)/.installed
 	$(BIN)/python benchmarks/gpu.py

@@ -69,6 +69,18 @@ def _package(entry: EntryPoint) -> str:
     return entry.dist.name if entry.dist else entry.value
 
 
+def _place_of(error: Exception) -> str:
+    """The plugin's own last line before the error, for its author."""
+    import traceback
+
+    place = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("webnn", "pluggy", "importlib"):
+            place = f" ({frame.f_code.co_filename}:{line})"
+    return place
+
+
 def _load(entry: EntryPoint) -> _Plugin:
     plugin, fix = _Plugin(), f"upgrade, reinstall or uninstall {_package(entry)}"
     # A manager for each plugin, because one hook that raises would lose every other's result.
@@ -82,7 +94,8 @@ def _load(entry: EntryPoint) -> _Plugin:
             raise TypeError("webnn_formats gave something that is no Format")
         objections = [objection_to(backend) for backend in backends]
     except Exception as error:
-        return _Plugin(problems=[Problem(entry.name, f"it failed to load: {describe(error)}", fix)])
+        cause = f"it failed to load: {describe(error)}{_place_of(error)}"
+        return _Plugin(problems=[Problem(entry.name, cause, fix)])
     plugin.formats = formats
     for backend, objection in zip(backends, objections):
         if objection:

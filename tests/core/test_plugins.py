@@ -36,7 +36,7 @@ PLUGINS = {
     "t_alias": ("t_hidden", "", None),
     "t_import": ("t_import", "import absent_runtime", "No module named 'absent_runtime'"),
     "t_syntax": ("t_syntax", "def", "SyntaxError"),
-    "t_hook": ("t_hook", "Mine = None", "TypeError"),
+    "t_hook": ("t_hook", "Mine = None", "t_hook.py:"),
     "t_empty": ("t_empty", "del webnn_backends", "offers no backend and no format"),
     "t_version": ("t_version", "Mine.api_version = 99", "api_version 99"),
     "t_property": ("t_property", "Mine.priority = property(lambda self: 1 / 0)", "ZeroDivision"),

@@ -125,6 +125,11 @@ def test_a_driver_that_crashes_takes_nothing_with_it(tmp_path):
     assert "listing the OpenCL devices failed" in problem_with(OCL_ICD_FILENAMES=str(library))
 
 
+def test_a_driver_that_is_missing_here_is_not_replaced_by_another():
+    with pytest.raises(webnn.NotSupportedError, match="'Absent' does not load"):
+        _driver.device_at("Absent", "OpenCL 3.0", 0)
+
+
 def test_drivers_that_cannot_serve_are_known_by_their_version():
     assert "older than this CPU" in _probe._flaw(
         "OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-generic"

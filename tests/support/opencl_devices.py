@@ -8,7 +8,7 @@ import pyopencl as cl
 import webnn
 from webnn.backend import Cache
 from webnn_opencl._device import OpenClDevice
-from webnn_opencl._driver import Queue, traits_of
+from webnn_opencl._driver import Queue, device_at, traits_of
 from webnn_opencl._given import GivenBackend
 from webnn_opencl._probe import listed
 from webnn_opencl._variants import tiles
@@ -21,8 +21,7 @@ AS_GPU = {"is_cpu": False, "lanes": 4, "units": 8, "group": 256, "rounds_exactly
 def cl_context():
     """On the first device that works, which `make test-oclgrind` sees to be the simulator."""
     assert os.environ.get("WEBNN_TEST_DEVICE_NAME", "") in (first := listed()[0])["name"]
-    platform, number = first["place"]
-    return cl.Context([cl.get_platforms()[platform].get_devices()[number]])
+    return cl.Context([device_at(*first["place"])])
 
 
 def traits_as(**changes):

@@ -31,7 +31,7 @@ class OpenClBackend(Backend):
     priority = 40
 
     def __init__(self) -> None:
-        self._places: dict[Device, list[int]] = {}
+        self._places: dict[Device, _probe.Place] = {}
 
     def devices(self) -> list[Device]:
         if not self._places:

@@ -13,7 +13,7 @@ import numpy as np
 import pyopencl as cl
 from pyopencl import _cl
 
-from webnn import InvalidStateError, OperationError
+from webnn import InvalidStateError, NotSupportedError, OperationError
 from webnn.backend import Array, Buffer, Cache, Descriptor, DeviceLost, require_memory
 from webnn.compiler import SharedWeights
 from webnn_opencl._traits import Traits
@@ -45,9 +45,17 @@ def _require_own_process() -> None:
         )
 
 
-def device_at(platform: int, number: int) -> Any:
+def device_at(name: str, version: str, number: int) -> Any:
+    """By name, since this process may get other platforms than the one that listed them."""
     _require_own_process()
-    return cl.get_platforms()[platform].get_devices()[number]
+    with suppress(cl.Error):
+        for platform in cl.get_platforms():
+            if (platform.name, platform.version) == (name, version):
+                return platform.get_devices()[number]
+    raise NotSupportedError(
+        f"the driver {name!r} does not load beside the libraries in this process. "
+        "To fix it, create this context before those of other backends"
+    )
 
 
 @functools.cache

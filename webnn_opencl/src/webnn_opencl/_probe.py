@@ -11,6 +11,8 @@ from typing import Any
 
 from webnn import NotSupportedError
 
+Place = tuple[str, str, int]  # a platform's name and version, and the number of its device
+
 _SECONDS = 120
 _MARK = "webnn-opencl:"  # drivers print too
 _NVIDIA = "libnvidia-opencl.so.1"
@@ -26,14 +28,14 @@ try:
 except cl.LogicError:
     platforms = []
 found = []
-for p, platform in enumerate(platforms):
+for platform in platforms:
     try:
         devices = platform.get_devices()
     except cl.Error:
         continue
     found += [
         dict(
-            place=[p, d], name=device.name, platform=platform.name, kind=device.type,
+            place=[platform.name, platform.version, d], name=device.name, platform=platform.name, kind=device.type,
             version=device.version, unified=bool(device.host_unified_memory),
         )
         for d, device in enumerate(devices) if device.available and device.compiler_available
@@ -43,8 +45,8 @@ answer = found
 
 _RUN = """
 import json, numpy, pyopencl as cl
-platform, number = json.loads(sys.argv[2])
-context = cl.Context([cl.get_platforms()[platform].get_devices()[number]])
+from webnn_opencl._driver import device_at
+context = cl.Context([device_at(*json.loads(sys.argv[2]))])
 queue, buffer = cl.CommandQueue(context), cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
 program = cl.Program(context, "kernel void k(global int *p) { *p = 7; }").build()
 cl.Kernel(program, "k")(queue, (1,), None, buffer)
@@ -99,7 +101,7 @@ def listed() -> list[dict[str, Any]]:
     raise NotSupportedError(f"{found[0]['name']} {_flaw(found[0]['version'])}")
 
 
-def try_a_kernel(place: list[int]) -> None:
+def try_a_kernel(place: Place) -> None:
     """PoCL aborts at its first launch where there is no linker, for one."""
     fix = "To fix it, update the driver. PoCL also needs a linker and a C library: install gcc"
     _ask(_RUN, place, "running a trial kernel", fix, POCL_KERNEL_CACHE="0")
