@@ -1,7 +1,8 @@
 """Tokens per second of examples/generate_text.py, beside eager PyTorch and the memory's own rate.
 
-All in float32. Each token reads every weight once, so the floor is the time that it takes to read
-that many bytes and do next to nothing else. Needs torch and transformers.
+Both engines compute in float32. Each token reads every weight once, so the floor is the time that
+it takes just to read them, in the file's bfloat16, which is all that an engine needs to keep.
+Needs torch and transformers.
 """
 
 import argparse
@@ -48,7 +49,7 @@ def eager(prompt: list[int], arguments: argparse.Namespace) -> Generate:
     def generate() -> Iterator[int]:
         tokens, cache = torch.tensor([prompt]), None
         for _ in range(arguments.tokens):
-            result = model(tokens, past_key_values=cache, logits_to_keep=1)
+            result = model(tokens, cache=cache, logits_to_keep=1)
             tokens, cache = result.logits.argmax(-1), result.past_key_values
             yield int(tokens)
 
@@ -60,7 +61,7 @@ def floor(arguments: argparse.Namespace) -> dict:
     import torch
 
     weights = safetensors.numpy.load_file(example.download() / "model.safetensors")
-    rows = np.ones((sum(each.size for each in weights.values()) // 4096, 4096), np.float32)
+    rows = np.ones((sum(each.nbytes for each in weights.values()) // 4 // 4096, 4096), np.float32)
     torch.set_num_threads(arguments.threads)
     matrix, shares = torch.from_numpy(rows), np.array_split(rows.view(np.int32), arguments.threads)
     with ThreadPoolExecutor(arguments.threads) as pool:
