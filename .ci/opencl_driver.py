@@ -1,9 +1,10 @@
 """Give this environment an OpenCL device that works, without root.
 
-That is pyopencl's PoCL, except on a CPU newer than its LLVM, such as Zen 5. There it is Intel's
-runtime for x86 CPUs, which is registered with the loader inside pyopencl's wheel.
+That is pyopencl's PoCL, except on a CPU newer than its LLVM, such as Zen 5. There it is
+conda-forge's, which is registered with the loader inside pyopencl's wheel.
 """
 
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -14,9 +15,13 @@ import webnn
 try:
     print(f"OpenCL: {webnn.create_context(backend='opencl', fallback=False).device.name}")
 except webnn.NotSupportedError as error:
-    print(f"{error}\nInstalling Intel's OpenCL runtime for CPUs in this environment.")
-    # Later ones do not load beside the older TBB library in OpenVINO's wheel.
-    packages = ["intel-opencl-rt==2024.2.1", "intel-cmplr-lib-rt==2024.2.1"]
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *packages], check=True)
+    tool = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if tool is None:
+        sys.exit(f"{error}\nWith micromamba or conda on the path, this installs a newer PoCL.")
+    prefix = Path(sys.prefix, "pocl")
+    print(f"{error}\nInstalling conda-forge's PoCL in {prefix}.")
+    subprocess.run(
+        [tool, "create", "-qy", "-p", prefix, "-c", "conda-forge", "pocl-cpu"], check=True
+    )
     vendors = Path(find_spec("pyopencl").origin).with_name(".libs")
-    (vendors / "intel.icd").write_text(f"{Path(sys.prefix, 'lib', 'libintelocl.so')}\n")
+    shutil.copy(prefix / "etc/OpenCL/vendors/pocl.icd", vendors / "newer-pocl.icd")
