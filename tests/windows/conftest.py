@@ -14,18 +14,6 @@ from webnn._vision.weights import read_weights
 collect_ignore_glob = [] if sys.platform == "win32" else ["*"]
 
 
-@pytest.fixture
-def report(tmp_path):
-    """Print a summary, and keep it with its details in the rig's folder."""
-
-    def write(name, summary, *details):
-        path = Path(os.environ.get("WEBNN_WINE_DIR", tmp_path), f"{name}.txt")
-        path.write_text("\n".join([summary, *details, ""]), encoding="utf-8", newline="\n")
-        print(f"{name}: {summary}")
-
-    return write
-
-
 @pytest.fixture(scope="session")
 def published():
     """Published networks by name, from the files that the rig has fetched."""
@@ -41,10 +29,10 @@ def published():
 
 @pytest.fixture
 def python():
-    """Run a new Python process, and give its output. A variable set to None is removed."""
+    """Run a new Python process, and give its output."""
 
     def run(*arguments, **variables):
-        environment = {k: v for k, v in (os.environ | variables).items() if v is not None}
+        environment = os.environ | variables
         process = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True)
         output = (process.stdout + process.stderr).decode(errors="replace")
         assert process.returncode == 0, output

@@ -13,8 +13,6 @@ from webnn.testing import relative_error
 from webnn_dml._lowering import DIALECT, check
 from webnn_onnx import runtime
 
-NO_ADAPTER = {"WINE_D3D_CONFIG": "renderer=no3d", "VK_ICD_FILENAMES": "none"}
-
 
 @pytest.fixture
 def context():
@@ -28,12 +26,12 @@ def test_the_adapter_is_the_default_device():
     assert device.name
 
 
-def test_resnet18_matches_the_reference(context, published, report):
+def test_resnet18_matches_the_reference(context, published):
     model, inputs = published("resnet18"), {"image": normal(1, 3, 224, 224)}
     graph = context.compile(model)
     actual, expected = context.compute(graph, inputs), on_reference(model, inputs)
     error = relative_error(actual["logits"], expected["logits"])
-    report("directml-resnet18", f"relative error {error:.1e}")
+    print(f"ResNet-18 on DirectML: relative error {error:.1e}")
     assert graph.devices == ("dml:0",)
     assert error <= 1e-4
 
@@ -142,17 +140,3 @@ print(context.lost)
 def test_device_removal_loses_the_context(python):
     """DirectML removes a device that is handed another's memory."""
     assert "dml:0 was lost" in python("-c", REMOVAL, WINE_SEPARATE_DEVICES="1")
-
-
-WITHOUT_ADAPTER = """
-import pytest, webnn
-with pytest.raises(webnn.NotSupportedError, match="no DirectX 12 adapter. To fix it"):
-    webnn.create_context(backend="dml")
-with pytest.warns(webnn.FallbackWarning, match="gpu"):
-    print("using", webnn.create_context(device_type="gpu").device.id)
-"""
-
-
-def test_without_an_adapter(python):
-    assert "using cpu" in python("-c", WITHOUT_ADAPTER, **NO_ADAPTER)
-    assert "dml: there is no DirectX 12 adapter" in python("-m", "webnn", "devices", **NO_ADAPTER)

@@ -21,6 +21,7 @@ _COMPARING = {
 }  # fmt: skip
 _LOGIC = {ops.logical_and, ops.logical_or, ops.logical_xor, ops.logical_not}
 _INDEX_ARITHMETIC = {ops.add, ops.sub, ops.mul, ops.min, ops.max}
+_ABORTING = {ops.reverse, ops.gru}
 _EXTREMES = {ops.reduce_max: "ReduceMax", ops.reduce_min: "ReduceMin"}
 
 
@@ -50,8 +51,10 @@ def _objection(node: Node) -> str | None:
             return f"the NPU has no {node.operator} above rank {_MAX_RANK}"
     if node.operator is ops.max_pool2d and max(node.options.dilations) > 1:
         return "the NPU has no dilated max_pool2d"
-    if node.operator is ops.reverse:
-        return "the NPU's compiler aborts on some backward slices"
+    if node.operator not in _MOVING and not any(value.rank for value in node.inputs):
+        return "the NPU's compiler fails on arithmetic of scalars alone"
+    if node.operator in _ABORTING:
+        return f"the NPU's compiler aborts on some forms of {node.operator}"
     if node.operator is ops.conv_transpose2d and node.options.groups > 1:
         return "the NPU's compiler fails on some grouped conv_transpose2d"
     return None
@@ -64,12 +67,11 @@ _own(ops.softmax)(lambda net, node, x: net.emit("Softmax", x, axis=node.options.
 _own(ops.cast)(lambda net, node, x: net.convert(x, node.output.data_type))
 
 
-@_own(ops.where, *_LOGIC)
-def _(net: Net, node: Node, *operands: Port) -> list[Port]:
-    """Its NotEqual, by which the usual rules read a condition, takes no bytes."""
-    compared = 1 if node.operator is ops.where else len(operands)
+@_own(ops.where, ops.not_equal, *_LOGIC)
+def _(net: Net, node: Node, *operands: Port) -> Port:
+    """Its NotEqual and Select take no bytes."""
     wide = [widened(net, x, value.data_type) for x, value in zip(operands, node.inputs)]
-    return lower.apply(net, node, *wide[:compared], *operands[compared:])
+    return net.convert(lower.apply(net, node, *wide)[0], node.output.data_type)
 
 
 @_own(ops.max_pool2d)

@@ -1,0 +1,57 @@
+"""Holds DirectML to conformance cases: conformance.py SUITE LIST WINE PYTHON.
+
+SUITE is "built-in" or a folder. This runs outside Wine, since only Wine's log tells which refusals
+are its own. Their names go into the file LIST.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+WORKER = Path(__file__).with_name("conformance_worker.py")
+LOGGING = {"WINEDEBUG": "-all,+vkd3d", "VKD3D_DEBUG": "none", "VKD3D_SHADER_DEBUG": "fixme"}
+UNREADABLE_SHADER = "Skipping DXIL shader"
+LEAST_SHARE = 0.8
+
+
+def results_from(command):
+    """The results until the worker ends, and whether it got through."""
+    worker = subprocess.run(
+        command, env=os.environ | LOGGING, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    log, results, unreadable = worker.stdout.decode(errors="replace"), [], False
+    for line in log.splitlines():
+        unreadable |= UNREADABLE_SHADER in line
+        if line.startswith('["'):
+            name, outcome, detail = json.loads(line)
+            if outcome == "fallback" and "its compiler refused" in detail:
+                outcome = "refused by Wine" if unreadable else "refused"
+            results.append((name, outcome, detail))
+            unreadable = False
+    # A session that Wine refuses halfway can leave commands behind that crash a later one.
+    if worker.returncode and all(outcome != "refused by Wine" for _, outcome, _ in results):
+        sys.exit(f"the worker crashed, and not after a refusal:\n{log[-2000:]}")
+    return results, worker.returncode == 0
+
+
+def main(suite, listing, *python):
+    results, finished = [], False
+    while not finished:
+        more, finished = results_from([*python, WORKER, suite, str(len(results))])
+        results += more
+    refusals = [f"{name}\n" for name, outcome, _ in results if outcome == "refused by Wine"]
+    Path(listing).write_text("".join(refusals), encoding="utf-8")
+    faults = [result for result in results if result[1] in ("failed", "refused")]
+    for fault in faults:
+        print(*fault, sep=": ")
+    counts = Counter(outcome for _, outcome, _ in results)
+    share = (counts["native"] + counts["decomposed"]) / len(results)
+    print(f"DirectML, {suite}: {len(results)} cases, {share:.1%} without fallback, {dict(counts)}")
+    return bool(faults) or share < LEAST_SHARE
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
