@@ -241,7 +241,6 @@ def test_random_graphs_keep_their_results(seed):
 
 
 def test_a_small_result_of_vast_work_is_not_folded():
-    b = webnn.GraphBuilder()
-    pixel = b.constant(np.ones((1, 1, 1, 1)))
-    model = b.model({"y": b.max_pool2d(pixel, window_dimensions=[6001] * 2, padding=[3000] * 4)})
+    window = {"window_dimensions": [6001] * 2, "padding": [3000] * 4}
+    model = model_of(lambda b: b.max_pool2d(b.constant(np.ones((1, 1, 1, 1))), **window))
     assert operators(simplified(model)) == ["max_pool2d"]

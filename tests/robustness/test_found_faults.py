@@ -97,6 +97,14 @@ case(
     x=normal(17, 15, 2),
 )
 case("a sum of rank 3 over a number", lambda b, x: b.reduce_sum(x, axes=[1]) / 5, x=normal(3, 5, 4))
+case(
+    "a transposed tensor that is dequantized in blocks",
+    lambda b, x, scale: _nhwc_convolution(
+        b, b.dequantize_linear(b.transpose(x), scale, b.constant(np.zeros(scale.shape, "int8")))
+    ),
+    x=(20 * normal(2, 2, 3, 5)).astype(np.int8),
+    scale=normal(1, 3, 2, 2),
+)
 case("gelu of infinity", lambda b, x: b.gelu(x), x=np.array([np.inf, 1, -1] * 8, np.float16))
 
 

@@ -51,6 +51,8 @@ def _inexpressible(node: Node) -> str | None:
         return "ONNX has blocks along exactly one axis"
     if node.operator is ops.quantize_linear and "block_size" in granularity[1]:
         return "not every ONNX Runtime saturates when it quantizes in blocks"
+    if "block_size" in granularity[1] and node.inputs[0].constant is None:
+        return "ONNX Runtime moves a Transpose across blocks, and leaves their scales behind"
     return None
 
 
