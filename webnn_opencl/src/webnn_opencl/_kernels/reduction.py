@@ -19,6 +19,7 @@ from webnn_opencl._traits import Traits
 _BLOCK = 256  # long sums are sums of blocks, so that float32 keeps its digits
 _BUSY_ITEMS = 1024  # for each compute unit
 _SPLIT_FROM = 1 << 14
+_LOCAL_BYTES = 32  # for each work-item: four longs, or two totals of four floats
 _JOINED_BY = {"l1": "sum", "sum_square": "sum"}
 
 
@@ -29,7 +30,7 @@ class _Team:
     size: int = 1
     member: Int = 0
     stride: int = 1
-    shared: str = ""
+    group: int = 1
     is_live: str = "1"
 
 
@@ -99,18 +100,18 @@ class _Line:
 
     def _joined(self, operator: str, total: str) -> str:
         code, team = self.code, self.team
-        own = f"{team.shared}[get_local_id(0)]"
+        # An array for each total: PoCL 7.1 may read a total again later instead of keeping it.
+        shared = code.array(f"local {held(self.step.source.data_type, self.lanes)}", team.group)
+        own = f"{shared}[get_local_id(0)]"
         code.line(f"{own} = {total};")
         code.barrier()
         with code.block(f"for (int gap = {team.size // 2}; gap; gap /= 2)"):
             with code.block(f"if ({team.member} < gap)"):
-                other = f"{team.shared}[get_local_id(0) + gap * {team.stride}]"
+                other = f"{shared}[get_local_id(0) + gap * {team.stride}]"
                 code.line(f"{own} = {self.apply(operator, self.lanes, own, other)};")
             code.barrier()
         leader = f"get_local_id(0) - {team.member} * {team.stride}"
-        result = self.let(self.lanes, f"{team.shared}[{leader}]")
-        code.barrier()
-        return result
+        return self.let(self.lanes, f"{shared}[{leader}]")
 
     def mean(self, term: Callable[[str, int], str]) -> str:
         count = self.number(math.prod(self.shape), self.lanes)
@@ -162,7 +163,7 @@ def _standardize(line: _Line, epsilon: float) -> None:
 def _team_size(lines: int, steps: int, is_across: bool, traits: Traits) -> int:
     """Within a line, a team of 32 reads memory in sequence. More help where lines are few."""
     wanted = max(traits.units * _BUSY_ITEMS // lines, 1 if is_across else 32)
-    most = min(wanted, steps // 2, traits.group, traits.local_bytes // 32)
+    most = min(wanted, steps // 2, traits.group, traits.local_bytes // _LOCAL_BYTES)
     return 1 if traits.is_cpu else 1 << (max(most, 1).bit_length() - 1)
 
 
@@ -172,17 +173,19 @@ def _teams(
     """Launch teams of `size` for lines in `shape`, and give this work-item's line and team."""
     is_across = step.axes[-1] < len(step.source.shape) - 1
     pieces = (*shape[:-1], shape[-1] // lanes)
-    count, group = math.prod(pieces), min(code.traits.group, code.traits.local_bytes // 32)
+    count, group = (
+        math.prod(pieces),
+        min(code.traits.group, code.traits.local_bytes // _LOCAL_BYTES),
+    )
     teams = min(group // size, count)
     code.launch(-(-count // teams), teams * size)
-    shared = code.array(f"local {held(step.source.data_type, lanes)}", teams * size)
     if is_across:
         member, number = code.unravel("get_local_id(0)", (size, teams))
     else:
         number, member = code.unravel("get_local_id(0)", (teams, size))
     item = code.let("uint", f"get_group_id(0) * {teams} + {number}")
     *place, piece = code.unravel(code.let("int", f"min({item}, {count - 1}U)"), pieces)
-    team = _Team(size, member, teams if is_across else 1, shared, f"({item} < {count})")
+    team = _Team(size, member, teams if is_across else 1, teams * size, f"({item} < {count})")
     return [*place, times(piece, lanes)], team
 
 
