@@ -38,12 +38,16 @@ def _machine(target: Target) -> Any:
     return architecture.create_target_machine(target.cpu, target.features, opt=2, jit=True)
 
 
+class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
+    _dispose = llvm.NewPassManager._dispose  # the one that it inherits frees nothing
+
+
 def optimized(module: Module) -> Any:
     """Kernels are already vectorised and unrolled, so a few cheap passes are all that they need."""
     parsed = llvm.parse_assembly(str(module.ir), llvm.create_context())
     machine = _machine(module.target)
     parsed.data_layout = str(machine.target_data)
-    passes = llvm.create_new_module_pass_manager()
+    passes = _Passes()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.add_new_gvn_pass()
