@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 WORKER = Path(__file__).with_name("conformance_worker.py")
-LOGGING = {"WINEDEBUG": "-all,+vkd3d", "VKD3D_DEBUG": "none", "VKD3D_SHADER_DEBUG": "fixme"}
+LOGGING = {"WINEDEBUG": "-all,+vkd3d", "VKD3D_DEBUG": "fixme", "VKD3D_SHADER_DEBUG": "fixme"}
 UNREADABLE_SHADER = "Skipping DXIL shader"
 LEAST_SHARE = 0.8
 

@@ -5,6 +5,8 @@ Several of the usual rules repair a fault of the CPU's kernels in arithmetic tha
 
 from typing import Any
 
+import numpy as np
+
 from webnn import ops
 from webnn.backend import FLOATS, FOUR_BIT, LoweringTable, Node
 from webnn_openvino._lowering.integers import widened
@@ -42,6 +44,11 @@ def _integers_of(node: Node) -> tuple[str, ...]:
     return ()
 
 
+def _reverses(node: Node) -> bool:
+    order, size = node.inputs[1].constant, node.inputs[0].shape[node.options.axis]
+    return order is not None and np.array_equal(order % size, np.arange(size)[::-1])
+
+
 def _objection(node: Node) -> str | None:
     exact = FLOATS + _integers_of(node)
     for value in (*node.inputs, *node.outputs):
@@ -53,6 +60,8 @@ def _objection(node: Node) -> str | None:
         return "the NPU has no dilated max_pool2d"
     if node.operator not in _MOVING and not any(value.rank for value in node.inputs):
         return "the NPU's compiler fails on arithmetic of scalars alone"
+    if node.operator is ops.gather and node.output.data_type not in FLOATS and _reverses(node):
+        return "the NPU's compiler reverses only floats"
     if node.operator in _ABORTING:
         return f"the NPU's compiler aborts on some forms of {node.operator}"
     if node.operator is ops.conv_transpose2d and node.options.groups > 1:
