@@ -105,6 +105,34 @@ case(
     x=(20 * normal(2, 2, 3, 5)).astype(np.int8),
     scale=normal(1, 3, 2, 2),
 )
+case(
+    "bytes that are pooled and are also a result",
+    lambda b, x: [
+        b.max_pool2d(y := x * 255, window_dimensions=[3, 3], padding=[1] * 4, layout="nhwc") + 4,
+        b.reshape(y, [3, 4]),
+    ],
+    x=np.arange(12, dtype=np.uint8).reshape(1, 1, 3, 4),
+)
+case(
+    "resampling across the channels of an NHWC pool",
+    lambda b, x: b.transpose(
+        b.resample2d(b.average_pool2d(x, layout="nhwc"), mode="linear", sizes=[4, 6]),
+        permutation=[1, 0, 3, 2],
+    ),
+    x=normal(2, 4, 4, 3),
+)
+case(
+    "4-bit weights with a scale for each row",
+    lambda b, x: (
+        x
+        @ b.dequantize_linear(
+            b.constant(np.arange(8).reshape(4, 2), "uint4"),
+            _weights(b, 4, 1),
+            b.constant([[0], [1], [1], [0]], "uint4"),
+        )
+    ),
+    x=normal(9, 31, 4),
+)
 case("gelu of infinity", lambda b, x: b.gelu(x), x=np.array([np.inf, 1, -1] * 8, np.float16))
 
 

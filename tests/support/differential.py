@@ -20,6 +20,7 @@ from present_backends import BACKENDS, context_on
 from random_graphs import random_graph
 
 import webnn
+from webnn import ops
 from webnn._model import needed_nodes
 from webnn.testing import relative_error
 
@@ -128,9 +129,17 @@ def listing(model, sample):
     return "\n".join(f"    {line}" for line in lines)
 
 
+def _convolves_nan(sample):
+    """Winograd's method, which "exact" turns off, spreads a NaN over its tile."""
+    images = (node.inputs[0] for node in sample.model.nodes if node.operator is ops.conv2d)
+    return any(np.isnan(sample.expected.get(image, 0)).any() for image in images)
+
+
 def check(seed, backend):
     """ "agreed", "agreed with fallback", or a report of the fault."""
-    sample, context = _graph(seed), _context(backend, threads=1 if seed % 4 else 3)
+    sample = _graph(seed)
+    precision = "exact" if _convolves_nan(sample) else "default"
+    context = _context(backend, threads=1 if seed % 4 else 3, precision=precision)
     verdict = _judged(context, sample.model, sample)
     if verdict.startswith("agreed"):
         return verdict

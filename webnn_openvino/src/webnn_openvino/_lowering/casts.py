@@ -94,6 +94,19 @@ def _(net: Net, node: Node, *operands: Port) -> Port:
     return net.reshape(net.convert(steps, node.output.data_type), node.output.shape)
 
 
+def _scales_each_nibble(net: Net, node: Node) -> bool:
+    """Whether a product would sum over 4-bit blocks of one element, on which its kernel crashes."""
+    x, scale = node.inputs[:2]
+    if x.data_type not in FOUR_BIT or x.rank < 2:
+        return False
+    depths = [
+        r.options.get("permutation", (-1, -2) if r.options.get("b_transpose") else (-2, -1))[-2]
+        for r in net.readers[node.output]
+        if r.operator in (ops.matmul, ops.gemm, ops.transpose)
+    ]
+    return any(scale.shape[axis] == x.shape[axis] for axis in depths)
+
+
 @lower(ops.dequantize_linear, data_types=_SMALL_TYPES)
 def _(net: Net, node: Node, *operands: Port) -> Port:
     blocked = _in_blocks(net, node, *operands)
@@ -101,7 +114,7 @@ def _(net: Net, node: Node, *operands: Port) -> Port:
     steps = net.emit("Subtract", x, zero_point)
     # OpenVINO keeps weights compressed when Convert, Subtract and Multiply follow each other.
     # Anywhere else it would scale before it subtracts, and the difference would cancel.
-    if node.inputs[0].constant is None:
+    if node.inputs[0].constant is None or _scales_each_nibble(net, node):
         steps = net.fenced(steps)
     y = net.emit("Multiply", steps, scale)
     return y if tuple(y.shape) == node.output.shape else net.reshape(y, node.output.shape)

@@ -56,6 +56,7 @@ class Net:
     def __init__(self, subgraph: Subgraph, widen_float16: bool) -> None:
         self._factory = NodeFactory("opset16")
         self._carriers = _CARRIERS | ({"float16": ov.Type.f32} if widen_float16 else {})
+        self._is_cpu = widen_float16
         self.results = frozenset(subgraph.outputs)
         self.writers = {value: node for node in subgraph.nodes for value in node.outputs}
         self.readers: dict[Value, list[Node]] = defaultdict(list)
@@ -124,11 +125,12 @@ class Net:
 
         That view goes stale when another puts the tensor in a result's or a Concat's memory.
         """
-        while value.data_type in FLOATS and value in self.variables:
+        is_float = value.data_type in FLOATS
+        while value in self.variables and (is_float or self._is_cpu):
             readers, writer = self.readers[value], self.writers.get(value)
             has_views = any(reader.operator in _VIEWS for reader in readers)
             if value in self.results or (has_views and len(readers) > 1):
-                return self.fenced(x)
+                return self.fenced(x) if is_float else self.emit("BitwiseOr", x, 0)
             if (
                 writer is None
                 or writer.operator not in _VIEWS

@@ -56,6 +56,7 @@ class Net:
         self.dialect = dialect
         self.mends_kernels = mends_kernels
         self.label = ""
+        self.orders: set[tuple[int, ...]] = set()  # of each Transpose of rank 4 so far
         self._operations: list[Operation] = []
         self._producers: dict[Tensor, Operation] = {}
 
@@ -134,6 +135,8 @@ class Net:
             return x
         if x.constant is not None:
             return Tensor(x.data_type, x.constant.transpose(order))
+        if len(order) == 4:
+            self.orders.add(tuple(order))
         return self.emit("Transpose", x, perm=order)
 
     def relaid(self, x: Tensor, source: str, target: str) -> Tensor:

@@ -3,7 +3,7 @@
 import math
 
 from webnn import ops
-from webnn.backend import FLOATS, Node, window
+from webnn.backend import FLOATS, Node, Shape, reordered, window
 from webnn_onnx._lowering.layers import window_attributes
 from webnn_onnx._lowering.net import Net, Tensor, constant, lower
 
@@ -16,6 +16,7 @@ _SOURCES_OF_LOWEST = {
     "MaxPool": slice(1),
     "Concat": slice(None),
 }
+_HARMLESS_ORDERS: dict[str, set[Shape]] = {"nchw": set(), "nhwc": {(0, 3, 1, 2), (0, 2, 3, 1)}}
 _LONGEST_SEARCH = 64
 # Resize finds positions in float32. Past this size their error would show in the result.
 _LARGEST_INEXACT_RESIZE = 256
@@ -92,7 +93,14 @@ def _resizes_inexactly(node: Node) -> str | None:
 @lower(ops.resample2d, unless=_resizes_inexactly)
 def _(net: Net, node: Node, x: Tensor) -> Tensor:
     layout = "nchw" if node.options.axes == (2, 3) else "nhwc"
-    sizes = constant([node.output.shape[layout.index(letter)] for letter in "nchw"])
+    batch, channels, *sizes = shape = reordered(node.output.shape, layout, "nchw")
     mode = "linear" if node.options.mode == "linear" else "nearest"
-    y = net.emit("Resize", net.relaid(x, layout, "nchw"), None, None, sizes, mode=mode)
+    x = net.relaid(x, layout, "nchw")
+    if mode == "linear" and net.mends_kernels and net.orders - _HARMLESS_ORDERS[layout]:
+        # ONNX Runtime would move a Transpose past it, and then resize axes that it cannot.
+        x = net.reshape(x, (batch * channels, *reordered(node.inputs[0].shape, layout, "hw")))
+        y = net.emit("Resize", x, None, None, constant([batch * channels, *sizes]), mode=mode)
+        y = net.reshape(y, shape)
+    else:
+        y = net.emit("Resize", x, None, None, constant(shape), mode=mode)
     return net.relaid(y, "nchw", layout)
