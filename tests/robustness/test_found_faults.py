@@ -133,6 +133,15 @@ case(
     ),
     x=normal(9, 31, 4),
 )
+case(
+    "rows of float16 that start at odd addresses",
+    lambda b, x: [
+        b.conv2d(x, b.cast(_weights(b, 65, 1, 3, 3), "float16"), padding=[3, 0, 2, 0], groups=65),
+        b.pad(b.reshape(x, [20, 65]), [1, 1], [1, 33]),
+        b.slice(b.reshape(x, [20, 65]), [1, 1], [19, 49]),
+    ],
+    x=normal(2, 65, 2, 5, dtype="float16"),
+)
 case("gelu of infinity", lambda b, x: b.gelu(x), x=np.array([np.inf, 1, -1] * 8, np.float16))
 
 

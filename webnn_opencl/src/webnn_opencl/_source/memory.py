@@ -46,7 +46,12 @@ def store(code: Code, view: View, place: Place, value: str, lanes: int, moved: I
         parts = [(plus(at, i * view.strides[-1]), lane(value, i, lanes)) for i in range(lanes)]
         lanes = 1
     for start, part in parts:
-        if data_type == "float16":
+        if data_type == "float16" and lanes > 1 and code.traits.is_cpu:
+            # Intel's vstore_halfn takes its address to be aligned as a vector, and crashes.
+            bits = code.let(vector("ushort", lanes), 0)
+            code.line(f"vstore_half{lanes}_rte({part}, 0, (private half *)&{bits});")
+            code.line(f"vstore{lanes}({bits}, 0, (global ushort *){pointer} + {start});")
+        elif data_type == "float16":
             code.line(f"{vector('vstore_half', lanes)}_rte({part}, 0, {pointer} + {start});")
         elif _is_aligned(code, view, lanes, -1):
             code.line(f"*(global {STORED[data_type]}{lanes} *)({pointer} + {start}) = {part};")
