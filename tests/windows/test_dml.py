@@ -56,6 +56,15 @@ def test_every_accepted_node_has_a_kernel():
     assert missing == set()
 
 
+@pytest.mark.parametrize("operator", ["greater", "lesser_or_equal", "max", "min"])
+def test_int64_is_ordered_over_its_whole_range(context, operator):
+    edges = np.array([0, 5, 2**31 - 1, 2**31 + 5, 2**32 - 9, 2**40 + 2**31, 2**40, 2**63 - 1])
+    x = np.concatenate([edges, ~edges])
+    inputs = {"x": x[:, None], "z": x}
+    model = model_of(lambda b, x, z: getattr(b, operator)(x, z), **inputs)
+    assert_close(context.compute(context.compile(model), inputs), on_reference(model, inputs))
+
+
 def test_float16(context):
     inputs = {"x": normal(5, 7, dtype="float16"), "w": normal(7, 3, dtype="float16")}
     model = model_of(lambda b, x, w: b.softmax(x @ w, 1), **inputs)

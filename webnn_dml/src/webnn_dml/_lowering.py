@@ -5,6 +5,7 @@ import math
 from webnn import ops
 from webnn.backend import FOUR_BIT, INTEGERS, LoweringTable, Node, value_range
 from webnn.compiler import fits
+from webnn_dml._int64 import SEARCHES, SUBSTITUTES
 from webnn_onnx import runtime
 from webnn_onnx.runtime import Net, Tensor, constant
 
@@ -15,7 +16,9 @@ _USUAL = "the usual rule holds"
 override = LoweringTable()
 
 # From opset 18 on, DirectML has no kernel that scatters.
-DIALECT = runtime.Dialect(opset=17, exact_integers=True, overrides=override)
+DIALECT = runtime.Dialect(
+    opset=17, exact_integers=True, overrides=override, substitutes=SUBSTITUTES
+)
 
 
 def _objection(node: Node, operation: runtime.Operation) -> str | None:
@@ -24,6 +27,8 @@ def _objection(node: Node, operation: runtime.Operation) -> str | None:
         return "DirectML has no HardSwish"
     if kind in ("IsInf", "DequantizeLinear") and "float16" in types:
         return f"DirectML has no {kind} for float16"
+    if kind in SEARCHES and "int64" in types:
+        return f"DirectML's {kind} misorders int64"
     if kind == "Trilu" and node.output.rank > _MAX_MATRIX_RANK:
         return f"DirectML has no Trilu above rank {_MAX_MATRIX_RANK}"
     if kind == "GatherND" and node.inputs[1].rank == 1:

@@ -1,6 +1,6 @@
 """An ONNX graph under construction, as plain data that needs no library."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,12 +38,14 @@ class Dialect:
 
     `opset` is from 17 to 21; the caller declines the nodes that need more than it gives. With
     `exact_integers`, the provider orders, selects and sums 32- and 64-bit integers exactly.
-    The rules in `overrides` replace the usual ones for the nodes that they accept.
+    The rules in `overrides` replace the usual ones for the nodes that they accept, and
+    `substitutes` replace a kernel, by its name and its first input's data type.
     """
 
     opset: int = 21  # 22 renewed convolutions and pools, for which few providers have kernels
     exact_integers: bool = False
     overrides: LoweringTable = field(default_factory=LoweringTable)
+    substitutes: Mapping[tuple[str, str], Callable[..., Tensor]] = field(default_factory=dict)
 
 
 USUAL = Dialect()
@@ -76,6 +78,8 @@ class Net:
         self, op_type: str, x: Tensor, *others: Tensor | None, result: str = "", **attributes: Any
     ) -> Tensor:
         """Add a node with one output, by default of the first input's data type."""
+        if substitute := self.dialect.substitutes.get((op_type, x.data_type)):
+            return substitute(self, x, *others)
         return self.emit_many(op_type, (x, *others), [result or x.data_type], **attributes)[0]
 
     def tensor_of(self, value: Value) -> Tensor:
