@@ -3,6 +3,7 @@
 import json
 import math
 import mmap
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -93,7 +94,11 @@ def _mapped_tensors(path: Path) -> dict[str, Array]:
                 metadata = checked.metadata() or {}
         except safetensors.SafetensorError as error:
             raise ValidationError(f"it is empty, truncated or no .wnn file ({error})") from error
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        data: bytes | mmap.mmap
+        if sys.platform == "win32":  # where a mapped file could not be saved over
+            data = file.read()
+        else:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     if metadata.get("format") != "webnn":
         raise ValidationError("it is a safetensors file, but holds no WebNN graph")
     if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
