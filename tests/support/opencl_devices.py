@@ -20,7 +20,8 @@ AS_GPU = {"is_cpu": False, "lanes": 4, "units": 8, "group": 256, "rounds_exactly
 @functools.cache
 def cl_context():
     """On the first device that works, which `make test-oclgrind` sees to be the simulator."""
-    assert os.environ.get("WEBNN_TEST_DEVICE_NAME", "") in (first := listed()[0])["name"]
+    first = listed()[0]
+    assert os.environ.get("WEBNN_TEST_DEVICE_NAME", "") in first["name"]
     return cl.Context([device_at(*first["place"])])
 
 

@@ -85,7 +85,7 @@ def _lossless_type(b: View) -> str:
         return b.data_type
     import ml_dtypes  # slow to import
 
-    return np.dtype(ml_dtypes.bfloat16).name
+    return str(np.dtype(ml_dtypes.bfloat16))
 
 
 def in_panels(

@@ -35,8 +35,8 @@ for platform in platforms:
         continue
     found += [
         dict(
-            place=[platform.name, platform.version, d], name=device.name, platform=platform.name, kind=device.type,
-            version=device.version, unified=bool(device.host_unified_memory),
+            place=[platform.name, platform.version, d], name=device.name, platform=platform.name,
+            kind=device.type, version=device.version, unified=bool(device.host_unified_memory),
         )
         for d, device in enumerate(devices) if device.available and device.compiler_available
     ]

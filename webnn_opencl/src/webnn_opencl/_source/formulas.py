@@ -173,7 +173,7 @@ class _Math:
         x = self.let(wrapped(f"convert_{self.kind}({x})", self.data_type))
         if self.data_type != "float16":
             return x
-        halves = f"(private half *){self.code.array('ushort', self.lanes)}"
+        halves = f"(private half *){self.code.array(vector('ushort', self.lanes), 1)}"
         self.code.line(f"{vector('vstore_half', self.lanes)}_rte({x}, 0, {halves});")
         return self.let(f"{vector('vload_half', self.lanes)}(0, {halves})")
 
