@@ -18,7 +18,10 @@ LEAST_SHARE = 0.8
 
 
 def results_from(command):
-    """The results until the worker ends, and whether it got through."""
+    """The results until the worker ends, and whether it got through.
+
+    A session that Wine refuses halfway can leave commands behind that crash or spoil a later one.
+    """
     worker = subprocess.run(
         command, env=os.environ | LOGGING, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
@@ -29,9 +32,11 @@ def results_from(command):
             name, outcome, detail = json.loads(line)
             if outcome == "fallback" and "its compiler refused" in detail:
                 outcome = "refused by Wine" if unreadable else "refused"
+            if outcome == "failed" and any(each[1] == "refused by Wine" for each in results):
+                print(f"{name}: failed after a refusal, and is tried again in a new process")
+                return results, False
             results.append((name, outcome, detail))
             unreadable = False
-    # A session that Wine refuses halfway can leave commands behind that crash a later one.
     if worker.returncode and all(outcome != "refused by Wine" for _, outcome, _ in results):
         sys.exit(f"the worker crashed, and not after a refusal:\n{log[-2000:]}")
     return results, worker.returncode == 0
