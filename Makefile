@@ -31,7 +31,7 @@ test-oclgrind: $(VENV)/.dev
 	.ci/oclgrind $(BIN)/python
 
 test-windows: $(VENV)/.dev
-	PYTHON=$(abspath $(BIN))/python .ci/windows $(if $(WEBNN_TEST_FULL),--full)
+	PYTHON=$(abspath $(BIN))/python CASES=$(CASES) .ci/windows $(if $(WEBNN_TEST_FULL),--full)
 
 # Everything, with no sampling. It takes hours.
 test-full:
