@@ -46,6 +46,14 @@ class Multiply(Kernel):
         return -(-self._panels // self.block_panels)
 
     @property
+    def _is_straight(self) -> bool:
+        """Whether no tile runs over the end of a line, so that rows are known distances apart."""
+        shape, rows = self.step.shapes[1], self.rows
+        return len(shape) == 1 or (
+            len(shape) > 1 and rows.tall == rows.count and shape[-1] % rows.height == 0
+        )
+
+    @property
     def tasks(self) -> int:
         return self.step.sizes[0] * self.row_blocks * self._column_blocks
 
@@ -73,11 +81,13 @@ class Multiply(Kernel):
         first_tile = row_block * self.rows.count // self.row_blocks
         for tile in code.share(row_block, self.row_blocks, self.rows.count):
             for first, height in self.rows.tile(code, tile):
-                places = [(*batch, *code.unravel(first + r, row_shape)) for r in range(height)]
-                if len(row_shape) == 1:  # so that the rows are known distances apart
+                if self._is_straight:
+                    *line, x = *batch, *code.unravel(first, row_shape)
+                    places = [(*line, x + r) for r in range(height)]
                     a = frame.cursor(step.a).at(*places[0])
-                    rows = [a.at(r, axis=len(batch)) for r in range(height)]
+                    rows = [a.at(r, axis=len(line)) for r in range(height)]
                 else:
+                    places = [(*batch, *code.unravel(first + r, row_shape)) for r in range(height)]
                     rows = [frame.cursor(step.a).at(*place) for place in places]
                 for panel in code.share(column_block, self._column_blocks, self._panels):
                     b = frame.cursor(step.b).at(*batch).moved(panel * self.panel_stride)
@@ -146,10 +156,10 @@ class Multiply(Kernel):
             for row in code.loop(len(sums)):
                 vectors = [spill.at(row, v * lanes).load(lanes) for v in range(len(sums[0]))]
                 write_row(outlet.at(*code.unravel(first + row, row_shape), axis=axis), vectors)
-        elif len(row_shape) == 1:
-            outlet = outlet.at(first, axis=axis)
+        elif self._is_straight:
+            outlet = outlet.at(*places[0][axis:], axis=axis)
             for r, vectors in enumerate(sums):
-                write_row(outlet.at(r, axis=axis), vectors)
+                write_row(outlet.at(r, axis=len(places[0]) - 1), vectors)
         else:
             for place, vectors in zip(places, sums):
                 write_row(outlet.at(*place[axis:], axis=axis), vectors)

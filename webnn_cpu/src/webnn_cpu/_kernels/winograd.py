@@ -21,7 +21,7 @@ from webnn_cpu._kernels.tiles import Prefetcher, Rows, Tile, best_tile, cycles_p
 
 _MIN_CHANNELS = 16
 _SKEW = 16  # floats between the points' matrices, so that they fall into different cache sets
-_MEMORY_BYTES_PER_CYCLE = 4
+_MEMORY_BYTES_PER_CYCLE = 6
 _TRANSFORM_CYCLES = 3.5  # for each point of a patch and each vector of channels
 
 # With 0 and infinity, each is used with both signs. These lose fewer digits than 1 and 2 do.
