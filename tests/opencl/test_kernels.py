@@ -94,3 +94,25 @@ def test_a_small_device_keeps_within_its_limits():
     inputs = {"x": normal(20, 20)}
     assert all(getattr(tile, "items", 1) <= 16 for tile in tiles(traits_as(**AS_GPU | limits)))
     check(context_as(**AS_GPU | limits), model_of(network, **inputs), inputs)
+
+
+@pytest.mark.parametrize(
+    ("shape", "features", "padding", "dtype"),
+    [
+        ((1, 14, 15, 32), 33, [1, 1, 1, 1], np.float32),
+        ((2, 5, 7, 39), 48, [0, 2, 3, 0], np.float32),
+        ((1, 8, 8, 32), 32, [1, 1, 1, 1], np.float16),
+        ((1, 6, 4, 64), 64, [1, 1, 1, 1], np.float32),
+    ],
+)
+def test_winograd_with_tiles_over_the_edge(shape, features, padding, dtype):
+    def network(b, x):
+        filter = b.constant((normal(features, shape[3], 3, 3) / 16).astype(dtype))
+        y = b.conv2d(x, filter, padding=padding, input_layout="nhwc")
+        return b.relu(y + b.constant(normal(*y.shape).astype(dtype)))
+
+    inputs = {"x": normal(*shape).astype(dtype)}
+    model, context = model_of(network, **inputs), context_as(**AS_CPU)
+    graph = context.compile(model)
+    assert_as_the_reference(model, inputs, context.compute(graph, inputs))
+    assert any("winograd" in each.kernel for each in graph._program.profile([inputs["x"]]))

@@ -24,8 +24,8 @@ def _all(steps: Iterable[object], planner: Planner) -> list[Kernel]:
 
 def _convolution(step: Convolution, planner: Planner) -> list[Kernel]:
     copies, step = with_dense_image(step)
-    if (size := winograd.tile_size(step, planner)) > 1:
-        return _all(copies, planner) + winograd.plan(step, size, planner)
+    if tiling := winograd.tiling_for(step, planner):
+        return _all(copies, planner) + winograd.plan(step, tiling, planner)
     return _all([*copies, step.product()], planner)
 
 

@@ -24,9 +24,15 @@ class OpenClDevice(OpenDevice):
     preferred_input_layout = "nhwc"
 
     def __init__(
-        self, queue: Queue, cache: Cache, usable: Iterable[Tile], choose: Chooser | None = None
+        self,
+        queue: Queue,
+        cache: Cache,
+        usable: Iterable[Tile],
+        choose: Chooser | None = None,
+        *,
+        exact: bool = False,
     ) -> None:
-        self.queue, self.cache, self.usable = queue, cache, list(usable)
+        self.queue, self.cache, self.usable, self.exact = queue, cache, list(usable), exact
         self.choose = choose or self._tuned_or_first
         self.missing_integers = frozenset() if queue.traits.has_int64 else _WIDE
 
@@ -46,7 +52,7 @@ class OpenClDevice(OpenDevice):
         return objection(node)
 
     def plan(self, subgraph: Subgraph) -> list[Launch]:
-        return Planner(self.queue.traits, self.usable, self.choose).launches(subgraph)
+        return Planner(self.queue.traits, self.usable, self.choose, self.exact).launches(subgraph)
 
     def link(self, subgraph: Subgraph, launches: list[Launch]) -> OpenClExecutable:
         ports = [value.descriptor for value in (*subgraph.inputs, *subgraph.outputs)]

@@ -21,7 +21,8 @@ from webnn.compiler import (
     schedule,
     with_dense_image,
 )
-from webnn_opencl._kernels import elementwise, reduction, stencil
+from webnn_opencl._kernels import elementwise, reduction, stencil, winograd
+from webnn_opencl._kernels.register_tile import RegisterTile
 from webnn_opencl._source import Kernel
 from webnn_opencl._traits import Traits
 from webnn_opencl._variants import Tile, Variant, split, variants
@@ -40,8 +41,9 @@ class Launch:
 
 
 class Planner:
-    def __init__(self, traits: Traits, usable: list[Tile], choose: Chooser) -> None:
+    def __init__(self, traits: Traits, usable: list[Tile], choose: Chooser, exact: bool) -> None:
         self._traits, self._usable, self._choose = traits, usable, choose
+        self._transforms = traits.is_cpu and not exact  # Winograd's gain on a GPU is unmeasured
         self._weights = Weights()
 
     def launches(self, subgraph: Subgraph) -> list[Launch]:
@@ -55,15 +57,29 @@ class Planner:
             match step:
                 case Convolution() if not step.is_depthwise:
                     copies, dense = with_dense_image(step)
-                    launches += self._all([*copies, dense.product()], labels)
+                    launches += self._all(copies, labels) + self._convolution(dense, labels)
                 case Product():
-                    key = repr((abstracted(step)[0], step.b.storage.is_constant))
-                    variant = self._choose(key, variants(step, self._usable, self._traits))
+                    key, variant = self._choice(step)
                     kernels = self._product(step, variant)
                     launches += [Launch(kernel, labels, (key, variant)) for kernel in kernels]
                 case _:
                     launches += [Launch(kernel, labels, None) for kernel in self._kernels(step)]
         return launches
+
+    def _choice(self, step: Product) -> tuple[str, Variant]:
+        key = repr((abstracted(step)[0], step.b.storage.is_constant))
+        return key, self._choose(key, variants(step, self._usable, self._traits))
+
+    def _convolution(self, step: Convolution, labels: tuple[str, ...]) -> list[Launch]:
+        tiles = [tile for tile in self._usable if isinstance(tile, RegisterTile)]
+        tiling = winograd.tiling_for(step, tiles, self._traits) if self._transforms else None
+        if tiling is None:
+            return self._all([step.product()], labels)
+        points = winograd.product(step, tiling)
+        key, variant = self._choice(points)
+        assert isinstance(variant.tile, RegisterTile)
+        kernels = winograd.kernels(step, tiling, points, variant.tile, self._traits, self._weights)
+        return [Launch(kernel, labels, (key, variant)) for kernel in kernels]
 
     def _product(self, step: Product, variant: Variant) -> list[Kernel]:
         if variant.splits > 1:

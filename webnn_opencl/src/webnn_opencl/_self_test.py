@@ -91,4 +91,5 @@ def trusted_tiles(queue: Queue, cache: Cache) -> list[Tile]:
 def opened(cl_queue: Any, options: DeviceOptions, **changes: Any) -> OpenClDevice:
     """`changes` replace traits, so that one device can stand in for another."""
     queue = Queue(cl_queue, replace(traits_of(cl_queue.device, options.threads), **changes))
-    return OpenClDevice(queue, options.cache, trusted_tiles(queue, options.cache))
+    usable = trusted_tiles(queue, options.cache)
+    return OpenClDevice(queue, options.cache, usable, exact=options.precision == "exact")

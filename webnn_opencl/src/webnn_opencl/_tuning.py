@@ -50,7 +50,9 @@ class _Candidate(OpenClDevice):
     """The device with every product in the variant of one rank."""
 
     def __init__(self, device: OpenClDevice, rank: int) -> None:
-        super().__init__(device.queue, device.cache, device.usable, self._of_rank)
+        super().__init__(
+            device.queue, device.cache, device.usable, self._of_rank, exact=device.exact
+        )
         self._rank, self.runs, self.titles = rank, list[Times](), dict[str, str]()
 
     def _of_rank(self, key: str, variants: list[Variant]) -> Variant:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from webnn.compiler import Product, Reduction, Sink, View, tile_cycles, transformed
+from webnn.compiler import Product, Reduction, Sink, View, transformed
 from webnn_opencl._kernels.local_tile import LocalTile
 from webnn_opencl._kernels.register_tile import RegisterTile
 from webnn_opencl._traits import Traits
@@ -97,9 +97,9 @@ def _cycles(variant: Variant, step: Product, traits: Traits) -> float:
     tile, (batch, rows, depth, columns) = variant.tile, step.sizes
     batch, depth = batch * variant.splits, depth // variant.splits
     if isinstance(tile, RegisterTile):
-        count = batch * -(-rows // tile.height) * -(-columns // (tile.vectors * traits.lanes))
         if traits.is_cpu:
-            return count * tile_cycles(tile.height, tile.vectors)
+            return batch * tile.cycles_per_depth(rows, columns, traits)
+        count = batch * tile.count(rows, columns, traits)
         busy = count * depth * (4 + tile.height) / _FLOATS_PER_CYCLE / traits.units
         waiting = -(-count // (traits.units * _RESIDENT_ITEMS)) * depth / 4 * _MEMORY_LATENCY
     else:

@@ -1,98 +1,31 @@
-"""3x3 convolutions by Winograd's minimal filtering, in tiles of 2x2 or 4x4 results.
-
-A patch of the image and the filter are both transformed. Then each of the patch's points is one
-matrix product over the channels, and a last transform gives the tile. Tiles of 4 take a quarter of
-the multiplications, but four times the weights, so a model of cycles and bytes chooses.
-"""
+"""Winograd's method, with the transforms and the products of a block of tiles in one task."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from webnn.backend import Array
 from webnn.compiler import Convolution, Sink, View, dimensions
-from webnn_cpu._emit import Cursor, Int, Reg, fma
+from webnn.compiler.winograd import Tiling, best_tiling, from_points, to_points
+from webnn_cpu._emit import Cursor, Int, fma
 from webnn_cpu._kernels.base import Frame, Kernel, Planner
 from webnn_cpu._kernels.tiles import Prefetcher, Rows, Tile, best_tile, cycles_per_depth
 
-_MIN_CHANNELS = 16
-_SKEW = 16  # floats between the points' matrices, so that they fall into different cache sets
-_MEMORY_BYTES_PER_CYCLE = 6
 _TRANSFORM_CYCLES = 3.5  # for each point of a patch and each vector of channels
-
-# With 0 and infinity, each is used with both signs. These lose fewer digits than 1 and 2 do.
-_POINTS = {2: (1.0,), 4: (math.sqrt(0.5), math.sqrt(2))}
-
-
-def _input_transform(d: Sequence[Reg]) -> list[Reg]:
-    if len(d) == 4:
-        return [d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]]
-    points = [fma(d[2], -2.5, d[0] + d[4])]
-    for point, other in zip(_POINTS[4], _POINTS[4][::-1]):
-        even, odd = fma(d[2], -(other**2), d[4]), fma(d[1], -(other**2), d[3])
-        points += fma(odd, point, even), fma(odd, -point, even)
-    return [*points, fma(d[3], -2.5, d[1] + d[5])]
-
-
-def _output_transform(m: Sequence[Reg]) -> list[Reg]:
-    if len(m) == 4:
-        return [m[0] + m[1] + m[2], m[1] - m[2] + m[3]]
-    a, b = _POINTS[4]
-    even, odd = (m[1] + m[2], m[3] + m[4]), (m[1] - m[2], m[3] - m[4])
-    return [
-        m[0] + even[0] + even[1],
-        fma(odd[0], a, odd[1] * b),
-        fma(even[0], a**2, even[1] * b**2),
-        fma(odd[0], a**3, fma(odd[1], b**3, m[5])),
-    ]
-
-
-def _filter_transform(size: int) -> Array:
-    """From the nine taps to the points: the filter's values there, over Lagrange's denominators."""
-    points = [0, *(sign * point for point in _POINTS[size] for sign in (1, -1))]
-    rows = [np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points]
-    along = np.array([*rows, [0, 0, 1]])
-    return np.kron(along, along).astype(np.float32)
-
-
-def _both_ways(
-    transform: Callable[[Sequence[Reg]], list[Reg]], load: Callable[[int, int], Reg], size: int
-) -> list[Callable[[], list[Reg]]]:
-    """Transform the columns now, and each row when it is called for, just before it is stored."""
-    columns = [transform([load(y, x) for y in range(size)]) for x in range(size)]
-    return [lambda row=row: transform(row) for row in zip(*columns)]  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
-class _Tiling:
+class _Patches:
     image: View
     zeros: View
-    before: tuple[int, int]
-    size: int
-    grid: tuple[int, int, int]  # images, and tiles down and across
+    tiling: Tiling
 
-    @property
-    def count(self) -> int:
-        return math.prod(self.grid)
-
-    @property
-    def points(self) -> int:
-        return (self.size + 2) ** 2
-
-    def patches(self, tiles: int) -> View:
-        """Room for transformed patches, as [point, tile, channel]."""
-        channels = self.image.shape[3]
-        padded = View.temporary((self.points, tiles * channels + _SKEW), "float32")
-        return padded.sliced(1, 0, tiles * channels).split(1, tiles, channels)
+    def room(self, tiles: int) -> View:
+        return self.tiling.matrices(tiles, self.image.shape[3])
 
     def transform(self, frame: Frame, tile: Int, target: Cursor) -> None:
-        code, span = frame.code, self.size + 2
-        image, *corner = code.unravel(tile, self.grid)
-        top, left = (code.index(i * self.size - before) for i, before in zip(corner, self.before))
+        code, tiling, span = frame.code, self.tiling, self.tiling.span
+        image, *corner = code.unravel(tile, tiling.grid)
+        top, left = (code.index(i * tiling.size - b) for i, b in zip(corner, tiling.before))
         rows, columns = (
             [(start + i).to("uint64") < limit for i in range(span)]
             for start, limit in zip((top, left), self.image.shape[1:3])
@@ -105,14 +38,14 @@ class _Tiling:
         for channel, lanes in code.chunks(self.image.shape[3], code.target.lanes):
             points = target.at(channel, axis=-1)
             load = lambda y, x: pixels[y][x].at(channel, axis=-1).load(lanes)  # noqa: B023, E731
-            for y, row in enumerate(_both_ways(_input_transform, load, span)):
-                for x, value in enumerate(row()):
+            for y, row in enumerate(tiling.both_ways(to_points, fma, load)):
+                for x, value in enumerate(row):
                     points.at(y * span + x).store(value)
 
 
 @dataclass(frozen=True)
 class TransformImage(Kernel):
-    tiling: _Tiling
+    source: _Patches
     patches: View
     parts: int
 
@@ -122,11 +55,11 @@ class TransformImage(Kernel):
 
     @property
     def title(self) -> str:
-        return f"winograd input {dimensions(*self.tiling.image.shape)}"
+        return f"winograd input {dimensions(*self.source.image.shape)}"
 
     def emit(self, frame: Frame) -> None:
-        for tile in frame.code.share(frame.task, self.parts, self.tiling.count):
-            self.tiling.transform(frame, tile, frame.cursor(self.patches).at(0, tile))
+        for tile in frame.code.share(frame.task, self.parts, self.source.tiling.count):
+            self.source.transform(frame, tile, frame.cursor(self.patches).at(0, tile))
 
 
 @dataclass(frozen=True)
@@ -136,7 +69,7 @@ class Winograd(Kernel):
     Where tiles are too few for that, `patches` holds them all, and tasks divide the panels.
     """
 
-    tiling: _Tiling
+    source: _Patches
     patches: View | None
     weights: View  # [panel, point, channel, feature]
     sink: Sink
@@ -144,18 +77,20 @@ class Winograd(Kernel):
     blocks: int
 
     @property
+    def tiling(self) -> Tiling:
+        return self.source.tiling
+
+    @property
     def tasks(self) -> int:
         return self.blocks * (self.weights.shape[0] if self.patches else 1)
 
     @property
     def title(self) -> str:
-        shape = (*self.sink.output.shape[:3], self.weights.shape[2], self.sink.output.shape[3])
-        return f"winograd {self.tiling.size} {dimensions(*shape)}"
+        return self.tiling.title
 
     @property
     def flops(self) -> int:
-        """Those of the direct convolution."""
-        return 18 * self.sink.output.size * self.weights.shape[2]
+        return self.tiling.flops
 
     @property
     def _block_tiles(self) -> int:
@@ -168,7 +103,7 @@ class Winograd(Kernel):
 
     @property
     def scratch_floats(self) -> int:
-        own = 0 if self.patches else self.tiling.patches(self._block_tiles).storage.size
+        own = 0 if self.patches else self.source.room(self._block_tiles).storage.size
         return self._sums.size + own
 
     def emit(self, frame: Frame) -> None:
@@ -180,10 +115,10 @@ class Winograd(Kernel):
         if self.patches:
             patches = frame.cursor(self.patches)
         else:
-            room = replace(self.tiling.patches(self._block_tiles), offset=self._sums.size)
+            room = replace(self.source.room(self._block_tiles), offset=self._sums.size)
             patches = frame.scratch(room).at(0, -first)
             for tile in code.loop(stop, first):
-                self.tiling.transform(frame, tile, patches.at(0, tile))
+                self.source.transform(frame, tile, patches.at(0, tile))
         sums = frame.scratch(self._sums).at(-first)
         for panel in [own_panel] if self.patches else code.loop(panels):
             for feature, width in code.piece(
@@ -220,75 +155,38 @@ class Winograd(Kernel):
             outlet = frame.outlet(self.sink).at(image, top, left, feature + start)
             points = sums.at(start, axis=-1)
             load = lambda y, x: points.at(0, y * (size + 2) + x).load(lanes)  # noqa: B023, E731
-            for y, row in enumerate(_both_ways(_output_transform, load, size + 2)):
+            for y, row in enumerate(self.tiling.both_ways(from_points, fma, load)):
                 # The last tiles may hang over the edge.
                 with code.when(top + y < height, always=y < (height % size or size)):
-                    for x, value in enumerate(row()):
+                    for x, value in enumerate(row):
                         with code.when(left + x < across, always=x < (across % size or size)):
                             outlet.at(0, y, x).write(value, lanes)
 
 
-def _grid(step: Convolution, size: int) -> tuple[int, int, int]:
-    batch, height, width, _ = step.sink.output.shape
-    return batch, -(-height // size), -(-width // size)
+def tiling_for(step: Convolution, planner: Planner) -> Tiling | None:
+    target = planner.target
+
+    def cycles(rows: int, columns: int) -> float:
+        return cycles_per_depth(*best_tile(rows, columns, target), columns, target)
+
+    return None if planner.exact else best_tiling(step, cycles, _TRANSFORM_CYCLES / target.lanes)
 
 
-def _cycles(step: Convolution, size: int, planner: Planner) -> float:
-    """An estimate for tiles of `size`, where 1 stands for the direct convolution."""
+def plan(step: Convolution, tiling: Tiling, planner: Planner) -> list[Kernel]:
     target, (_, _, channels, features) = planner.target, step.filter.shape
-    tiles, points = math.prod(_grid(step, size)), (size + 2) ** 2
-    products = (
-        points * channels * cycles_per_depth(*best_tile(tiles, features, target), features, target)
-    )
-    transforms = tiles * points * (channels + features) / target.lanes * _TRANSFORM_CYCLES
-    memory = points * channels * features * 4 / _MEMORY_BYTES_PER_CYCLE
-    return math.hypot(products, memory) + (size > 1) * transforms
-
-
-def tile_size(step: Convolution, planner: Planner) -> int:
-    """2 or 4, or 1 where the direct convolution is better or the only way."""
-    if (
-        planner.exact
-        or step.groups > 1
-        or step.filter.storage.data is None
-        or min(step.filter.shape[2:]) < _MIN_CHANNELS
-        or any((axis.taps, axis.stride, axis.dilation) != (3, 1, 1) for axis in step.window)
-    ):
-        return 1
-    return min((1, 2, 4), key=lambda size: _cycles(step, size, planner))
-
-
-def _weights(filter: View, size: int, width: int, planner: Planner) -> View:
-    _, _, channels, features = filter.shape
-
-    def transform(target: Array) -> None:
-        matrix, taps = _filter_transform(size), np.zeros((3, 3, channels, width), np.float32)
-        for panel, start in zip(target, range(0, features, width)):
-            part = filter.array()[..., start : start + width]
-            taps[..., : part.shape[3]] = part
-            np.matmul(matrix, taps.reshape(9, -1), out=panel.reshape(len(matrix), -1))
-
-    shape = (-(-features // width), (size + 2) ** 2, channels, width)
-    return planner.weights.derived(filter, shape, "float32", transform)
-
-
-def plan(step: Convolution, size: int, planner: Planner) -> list[Kernel]:
-    target, (_, _, channels, features) = planner.target, step.filter.shape
-    zeros = planner.weights.zeros(channels)
-    before = step.window[0].before, step.window[1].before
-    tiling = _Tiling(step.image, zeros, before, size, _grid(step, size))
+    source = _Patches(step.image, planner.weights.zeros(channels), tiling)
     rows, vectors = best_tile(tiling.count, features, target)
-    weights = _weights(step.filter, size, vectors * target.lanes, planner)
+    weights = tiling.panels(step.filter, vectors * target.lanes, planner.weights)
     row_bytes = tiling.points * rows.height * channels * 4
     block_rows = max(target.level2_bytes // 2 // row_bytes, 2)
     blocks = -(-rows.count // block_rows)
     if blocks >= 2 * planner.threads:
         blocks = min(blocks + -blocks % planner.threads, rows.count)
-        return [Winograd(tiling, None, weights, step.sink, rows, blocks)]
-    patches = tiling.patches(tiling.count)
+        return [Winograd(source, None, weights, step.sink, rows, blocks)]
+    patches = source.room(tiling.count)
     parts = planner.tasks(patches.size / target.lanes * _TRANSFORM_CYCLES, tiling.count)
     blocks = min(-(-2 * planner.threads // weights.shape[0]), rows.count)
     return [
-        TransformImage(tiling, patches, parts),
-        Winograd(tiling, patches, weights, step.sink, rows, blocks),
+        TransformImage(source, patches, parts),
+        Winograd(source, patches, weights, step.sink, rows, blocks),
     ]

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from webnn.compiler import Map, Product, View, Weights, in_panels, widened
+from webnn.compiler import Map, Product, View, Weights, in_panels, tile_cycles, widened
 from webnn_opencl._source import Code, Int, Kernel, Place, plus, position, vector, write
 from webnn_opencl._source.code import times
 from webnn_opencl._source.memory import read
@@ -31,6 +31,13 @@ class RegisterTile:
     def __str__(self) -> str:
         return f"registers {self.height}x{self.vectors}"
 
+    def count(self, rows: int, columns: int, traits: Traits) -> int:
+        return -(-rows // self.height) * -(-columns // (self.vectors * traits.lanes))
+
+    def cycles_per_depth(self, rows: int, columns: int, traits: Traits) -> float:
+        """On a CPU."""
+        return self.count(rows, columns, traits) * tile_cycles(self.height, self.vectors)
+
     def plan(self, step: Product, traits: Traits, weights: Weights) -> tuple[list[Map], Kernel]:
         width, columns = self.vectors * traits.lanes, step.a.shape[-1]
         copies, step = widened(step)
@@ -41,6 +48,10 @@ class RegisterTile:
         else:  # neighbouring work-items read neighbouring columns
             packing, step, _ = in_panels(step, columns + -columns % width, weights)
             panel_stride = width
+        return copies + packing, self.kernel(step, panel_stride, traits, weights)
+
+    def kernel(self, step: Product, panel_stride: int, traits: Traits, weights: Weights) -> Kernel:
+        """For `b` in panels."""
         zeros = (
             weights.zeros(step.shapes[2][-1] * abs(step.a.strides[-2]) + 1) if step.bounds else None
         )
@@ -48,7 +59,7 @@ class RegisterTile:
         for batch, first, panel in self._tiles(code, step):
             sums = self._multiply(code, step, batch, first, times(panel, panel_stride), zeros)
             self._write(code, step, batch, first, panel, sums)
-        return copies + packing, code.finished(step)
+        return code.finished(step)
 
     def _tiles(self, code: Code, step: Product) -> Iterator[tuple[list[Int], Int, Int]]:
         """The batch's place, the first row and the panel of each of this work-item's tiles."""

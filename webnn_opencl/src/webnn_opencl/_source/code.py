@@ -17,6 +17,7 @@ Place = Sequence[Int]
 _ITEM_CYCLES = 20_000  # on a CPU, less work is not worth handing to another thread
 _ITEMS_PER_UNIT = 8
 _RUN = 1024
+_TAIL_LANES = 4
 
 
 @dataclass(frozen=True)
@@ -154,10 +155,13 @@ class Code:
             for start in self.loop(stop, first, most):
                 yield start, most
         if whole < size:
-            lanes = math.gcd(size, most)
             with self.block(f"if ({piece} == {whole // run})"):
-                for start in self.loop(size, whole, lanes):
-                    yield start, lanes
+                # Each width repeats the caller's code, so the rest gets no more than two.
+                narrow = math.gcd(size, most)
+                for lanes in (max(narrow, min(most, _TAIL_LANES)), narrow):
+                    for start in self.loop(size - size % lanes, whole, lanes):
+                        yield start, lanes
+                    whole = size - size % lanes
 
     def cover(
         self, shape: Sequence[int], most: int, cycles: float
@@ -175,6 +179,9 @@ class Code:
                 yield [*place, self.index(times(piece, run))], run
 
     def finished(self, step: object) -> Kernel:
+        return self.titled(title(step), flops(step))
+
+    def titled(self, name: str, work: int = 0) -> Kernel:
         numbers = self._views.values()
         pointers = [
             f"global {'const ' * (view not in self._written)}{STORED[view.data_type]}"
@@ -185,4 +192,4 @@ class Code:
         offsets = " ".join(f"p{number} += o{number};" for number in numbers)
         source = "\n".join([f"({parameters}) {{", f"  {offsets}", *self._lines, "}"])
         views = tuple(self._views)
-        return Kernel(source, views, self._items, self._group, title(step), flops(step))
+        return Kernel(source, views, self._items, self._group, name, work)
