@@ -5,10 +5,12 @@ import json
 import statistics
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import engines
 import models
+from rounds import best_runs
 
 import webnn
 from webnn._machine import usable_cores
@@ -18,7 +20,7 @@ HERE = Path(__file__).parent
 Results = dict[str, dict[str, dict]]  # by model, then by engine
 
 
-def in_new_process(engine: str, folder: Path, threads: int, seconds: float) -> dict | None:
+def in_new_process(folder: Path, threads: int, seconds: float, engine: str) -> dict | None:
     command = [sys.executable, HERE / "engines.py", engine, folder, str(threads), str(seconds)]
     process = subprocess.run(command, capture_output=True, text=True, check=False)
     if process.returncode:
@@ -29,16 +31,6 @@ def in_new_process(engine: str, folder: Path, threads: int, seconds: float) -> d
         print(f"{engine} is wrong on {folder.name} by {result['error']:.1e}", file=sys.stderr)
         return None
     return result
-
-
-def best_of_rounds(folder: Path, arguments: argparse.Namespace) -> dict[str, dict]:
-    """One process can be slow for its whole life, so each engine is given its best one."""
-    runs: dict[str, list[dict]] = {engine: [] for engine in arguments.engines}
-    for turn in range(arguments.rounds):
-        for engine in arguments.engines[:: -1 if turn % 2 else 1]:
-            if result := in_new_process(engine, folder, arguments.threads, arguments.seconds):
-                runs[engine].append(result)
-    return {engine: min(each, key=lambda run: run["ms"]) for engine, each in runs.items() if each}
 
 
 def ratio(row: dict[str, dict], engine: str) -> float | None:
@@ -81,7 +73,9 @@ def main() -> int:
     results: Results = {}
     for name in arguments.models:
         print(name, file=sys.stderr)
-        results[name] = best_of_rounds(models.prepare(name, arguments.work), arguments)
+        folder = models.prepare(name, arguments.work)
+        run = partial(in_new_process, folder, arguments.threads, arguments.seconds)
+        results[name] = best_runs(arguments.engines, arguments.rounds, run)
     print_table(results, arguments.engines)
     if arguments.json:
         arguments.json.write_text(json.dumps(results, indent=1))

@@ -9,6 +9,18 @@ from collections.abc import Callable, Sequence
 from webnn._machine import usable_cores
 
 
+def best_runs(
+    engines: Sequence[str], rounds: int, run: Callable[[str], dict | None]
+) -> dict[str, dict]:
+    """One process can be slow for its whole life, so each engine is given its best one."""
+    runs: dict[str, list[dict]] = {engine: [] for engine in engines}
+    for turn in range(rounds):
+        for engine in engines[:: -1 if turn % 2 else 1]:
+            if result := run(engine):
+                runs[engine].append(result)
+    return {engine: min(each, key=lambda run: run["ms"]) for engine, each in runs.items() if each}
+
+
 def best_of_rounds(
     parser: argparse.ArgumentParser,
     engines: Sequence[str],
@@ -27,10 +39,9 @@ def best_of_rounds(
     if arguments.only:
         print(json.dumps(measure(arguments.only, arguments)))
         sys.exit()
-    runs: dict[str, list[dict]] = {engine: [] for engine in arguments.engines}
-    for turn in range(arguments.rounds):
-        for engine in arguments.engines[:: -1 if turn % 2 else 1]:
-            command = [sys.executable, *sys.argv, "--only", engine]
-            output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-            runs[engine].append(json.loads(output.splitlines()[-1]))
-    return {engine: min(each, key=lambda run: run["ms"]) for engine, each in runs.items()}
+
+    def in_new_process(engine: str) -> dict:
+        command = [sys.executable, *sys.argv, "--only", engine]
+        return json.loads(subprocess.check_output(command).splitlines()[-1])
+
+    return best_runs(arguments.engines, arguments.rounds, in_new_process)

@@ -100,9 +100,9 @@ def test_a_small_device_keeps_within_its_limits():
     ("shape", "features", "padding", "dtype"),
     [
         ((1, 14, 15, 32), 33, [1, 1, 1, 1], np.float32),
-        ((2, 5, 7, 39), 48, [0, 2, 3, 0], np.float32),
-        ((1, 8, 8, 32), 32, [1, 1, 1, 1], np.float16),
-        ((1, 6, 4, 64), 64, [1, 1, 1, 1], np.float32),
+        ((3, 7, 9, 55), 48, [0, 2, 3, 0], np.float32),
+        ((1, 16, 16, 32), 32, [1, 1, 1, 1], np.float16),
+        ((1, 8, 8, 96), 96, [1, 1, 1, 1], np.float32),
     ],
 )
 def test_winograd_with_tiles_over_the_edge(shape, features, padding, dtype):

@@ -36,7 +36,9 @@ def check(backend, folder, model=None):
 
 
 @pytest.fixture(params=CACHING)
-def backend(request):
+def backend(request, monkeypatch):
+    # Other drivers' binaries go through the cache, so here PoCL's do too.
+    monkeypatch.setattr("webnn_opencl._driver.Queue._caches_programs", False)
     return request.param
 
 

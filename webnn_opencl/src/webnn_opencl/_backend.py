@@ -49,8 +49,9 @@ class OpenClBackend(Backend):
         place = self._places[device]
         found = _driver.device_at(*place)
         key = repr(("opencl works", _driver.identity(found), shutil.which("ld")))
-        if key not in _tried and options.cache.get(key) is None:
-            _probe.try_a_kernel(place)
+        if options.cache.get(key) is None:
+            if key not in _tried:
+                _probe.try_a_kernel(place)
             options.cache.put(key, b"")
         _tried.add(key)
         return _driver.new_queue(found)
