@@ -6,9 +6,11 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from rounds import best_runs
 
 import webnn
 from webnn._machine import usable_cores
@@ -56,7 +58,7 @@ def measure(engine: str, model: str, threads: int, seconds: float) -> dict:
     return {"ms": median * 1000, "error": error}
 
 
-def in_new_process(engine: str, model: str, arguments: argparse.Namespace) -> dict:
+def in_new_process(model: str, arguments: argparse.Namespace, engine: str) -> dict:
     settings = ["--threads", str(arguments.threads), "--seconds", str(arguments.seconds)]
     command = [sys.executable, __file__, "--only", engine, "--models", model, *settings]
     result = json.loads(subprocess.check_output(command).splitlines()[-1])
@@ -79,11 +81,8 @@ def main() -> None:
         return
     lines = [["Milliseconds", *ENGINES, "Ratio"], ["---"] * 4]
     for model in given.models:
-        times: dict[str, list[float]] = {engine: [] for engine in ENGINES}
-        for turn in range(given.rounds):
-            for engine in list(ENGINES)[:: -1 if turn % 2 else 1]:
-                times[engine].append(in_new_process(engine, model, given)["ms"])
-        mine, theirs = map(min, times.values())
+        runs = best_runs(list(ENGINES), given.rounds, partial(in_new_process, model, given))
+        mine, theirs = (run["ms"] for run in runs.values())
         lines.append([model, f"{mine:.3g}", f"{theirs:.3g}", f"{mine / theirs:.2f}"])
     print("\n".join(f"| {' | '.join(line)} |" for line in lines))
 
