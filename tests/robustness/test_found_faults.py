@@ -142,6 +142,61 @@ case(
     ],
     x=normal(2, 65, 2, 5, dtype="float16"),
 )
+
+
+def _dequantized(b, data_type, shape, blocks):
+    steps, zeros = np.arange(np.prod(shape)).reshape(shape) % 7, np.ones(blocks, int)
+    scale = _weights(b, *blocks)
+    return b.dequantize_linear(b.constant(steps, data_type), scale, b.constant(zeros, data_type))
+
+
+for kind, depth, blocks, rows in [
+    ("int4", 10, (2, 7), 36),
+    ("uint4", 25, (1, 7), 12),
+    ("int4", 144, (3, 7), 1),
+    ("int8", 10, (2, 7), 1),
+    ("uint8", 64, (2, 1), 1),
+    ("int4", 64, (2, 7), 1),
+]:
+    case(
+        f"{depth} rows of {kind} weights in {blocks} blocks",
+        lambda b, x, a=(kind, (depth, 7), blocks): x @ _dequantized(b, *a),
+        x=normal(rows, depth),
+    )
+for kind, options in [("uint4", {}), ("int8", {"strides": [2, 2]}), ("int8", {"padding": [1] * 4})]:
+    case(
+        f"a 1x1 filter of {kind} with {options}",
+        lambda b, x, kind=kind, options=options: b.conv2d(
+            x, _dequantized(b, kind, (17, 17, 1, 1), (17, 1, 1, 1)), input_layout="nhwc", **options
+        ),
+        x=normal(2, 2, 3, 17),
+    )
+case(
+    "NaN from a product into a slope of 0",
+    lambda b, x: [
+        b.leaky_relu(x @ _weights(b, 32, 3), alpha=0),
+        b.prelu(x @ _weights(b, 32, 2), b.constant([0.0])),
+    ],
+    x=_WITH_NAN,
+)
+case(
+    "one strided column of several images",
+    lambda b, x: b.conv2d(x, _weights(b, 7, 1, 3, 3), padding=[1] * 4, strides=[1, 2]),
+    x=normal(8, 1, 3, 2),
+)
+case(
+    "one channel that is expanded and has another reader",
+    lambda b, x: [b.expand(y := b.tile(x, [2, 1, 1, 1]), [2, 3, 5, 2]), b.prelu(y, y)],
+    x=normal(1, 1, 5, 1),
+)
+case(
+    "one channel that is tiled and pooled",
+    lambda b, x: [
+        b.tile(y := b.tile(x, [2, 1, 1, 1]), [1, 3, 1, 1]),
+        b.average_pool2d(y, window_dimensions=[3, 3], padding=[1] * 4),
+    ],
+    x=normal(1, 1, 16, 5),
+)
 case("gelu of infinity", lambda b, x: b.gelu(x), x=np.array([np.inf, 1, -1] * 8, np.float16))
 
 

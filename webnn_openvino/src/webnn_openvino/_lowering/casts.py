@@ -1,13 +1,15 @@
 """Casts and quantization. OpenVINO's Convert is trusted only where it changes no value."""
 
 import math
+from collections.abc import Iterator
 
 from webnn import ops
-from webnn.backend import FLOATS, FOUR_BIT, Node, Shape, value_range
+from webnn.backend import FLOATS, FOUR_BIT, Node, Shape, Value, value_range, window
 from webnn_openvino._lowering.integers import truncated, wrapped
 from webnn_openvino._lowering.net import BYTES, TYPES, WORDS, Net, Port, lower
 
 _SMALL_TYPES = FLOATS + BYTES + FOUR_BIT
+_BLOCK = 32  # of weights that share a scale
 
 
 def _rounded(net: Net, x: Port) -> Port:
@@ -94,17 +96,36 @@ def _(net: Net, node: Node, *operands: Port) -> Port:
     return net.reshape(net.convert(steps, node.output.data_type), node.output.shape)
 
 
-def _scales_each_nibble(net: Net, node: Node) -> bool:
-    """Whether a product would sum over 4-bit blocks of one element, on which its kernel crashes."""
+def _readers(net: Net, value: Value, axes: Shape) -> Iterator[tuple[Node, Shape]]:
+    """Those beyond any transposes, each with the order in which it sees the axes."""
+    for reader in net.readers[value]:
+        if reader.operator is ops.transpose:
+            order = tuple(axes[axis] for axis in reader.options.permutation)
+            yield from _readers(net, reader.output, order)
+        else:
+            yield reader, axes
+
+
+def _may_stay_compressed(net: Net, node: Node) -> bool:
+    """Kernels that read compressed weights crash or go wrong on all but the usual forms."""
     x, scale = node.inputs[:2]
-    if x.data_type not in FOUR_BIT or x.rank < 2:
-        return False
-    depths = [
-        r.options.get("permutation", (-1, -2) if r.options.get("b_transpose") else (-2, -1))[-2]
-        for r in net.readers[node.output]
-        if r.operator in (ops.matmul, ops.gemm, ops.transpose)
-    ]
-    return any(scale.shape[axis] == x.shape[axis] for axis in depths)
+    for reader, axes in _readers(net, node.output, tuple(range(x.rank))):
+        if reader.operator in (ops.matmul, ops.gemm) and x.rank >= 2:
+            depth, width = axes[-2:][:: -1 if reader.options.get("b_transpose") else 1]
+            block = x.shape[depth] // scale.shape[depth]
+            if scale.shape[depth] > 1 and (block % _BLOCK or scale.shape[width] < x.shape[width]):
+                return False
+            if x.data_type in FOUR_BIT and block % 2:
+                return False
+        elif reader.operator is ops.conv2d:  # a 1x1 filter becomes a product, whatever its window
+            moves = any(reader.options.padding) or max(reader.options.strides) > 1
+            if (moves or x.data_type in FOUR_BIT) and all(
+                axis.taps == 1 for axis in window(reader)
+            ):
+                return False
+        elif reader.operator is ops.reshape and x.data_type in FOUR_BIT:
+            return False
+    return x.constant is not None
 
 
 @lower(ops.dequantize_linear, data_types=_SMALL_TYPES)
@@ -114,7 +135,7 @@ def _(net: Net, node: Node, *operands: Port) -> Port:
     steps = net.emit("Subtract", x, zero_point)
     # OpenVINO keeps weights compressed when Convert, Subtract and Multiply follow each other.
     # Anywhere else it would scale before it subtracts, and the difference would cancel.
-    if node.inputs[0].constant is None or _scales_each_nibble(net, node):
+    if not _may_stay_compressed(net, node):
         steps = net.fenced(steps)
     y = net.emit("Multiply", steps, scale)
     return y if tuple(y.shape) == node.output.shape else net.reshape(y, node.output.shape)

@@ -201,9 +201,15 @@ def _(net: Net, node: Node, x: Port) -> Port:
     return net.emit("Elu", x, alpha=float(node.options.alpha))
 
 
+def _sloped(net: Net, x: Port, slope: Port, may_be_flat: bool) -> Port:
+    if may_be_flat:  # fused into a product, a slope of 0 becomes Relu, which drops NaN
+        return net.emit("Select", net.emit("Less", x, 0), net.emit("Multiply", x, slope), x)
+    return net.emit("PRelu", x, slope)
+
+
 @lower(ops.leaky_relu)
 def _(net: Net, node: Node, x: Port) -> Port:
-    return net.emit("PRelu", x, net.like(x, [node.options.alpha]))
+    return _sloped(net, x, net.like(x, [node.options.alpha]), node.options.alpha == 0)
 
 
 def _grows(node: Node) -> str | None:
@@ -214,4 +220,5 @@ def _grows(node: Node) -> str | None:
 def _(net: Net, node: Node, x: Port, slope: Port) -> Port:
     # PRelu would apply a slope of lower rank to the channels, and not to the last axis.
     leading = (1,) * (node.output.rank - node.inputs[1].rank)
-    return net.emit("PRelu", x, net.reshape(slope, leading + node.inputs[1].shape))
+    known, slope = node.inputs[1].constant, net.reshape(slope, leading + node.inputs[1].shape)
+    return _sloped(net, x, slope, known is not None and not known.any())

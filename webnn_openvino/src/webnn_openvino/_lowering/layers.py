@@ -72,6 +72,7 @@ def _(net: Net, node: Node, x: Port, filter: Port, bias: Port | None) -> Port:
         x = net.fenced(net.emit("Pad", x, *amounts, net.like(x, 0), pad_mode="constant"))
         if (columns := window(node)[1]).count == 1:
             x = net.part(x, 3, 0, columns.span)
+            attributes["strides"][1] = 1
         attributes |= {"pads_begin": [0, 0], "pads_end": [0, 0]}
     y = net.emit(operation, x, filter, **attributes)
     y = _affine(net, y, None, bias, (1, y.shape[1], 1, 1))

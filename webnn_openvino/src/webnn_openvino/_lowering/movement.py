@@ -49,7 +49,8 @@ def _(net: Net, node: Node, x: Port) -> list[Port]:
 
 @lower(ops.tile)
 def _(net: Net, node: Node, x: Port) -> Port:
-    return net.emit("Tile", x, net.integers(node.options.repetitions)) if node.output.rank else x
+    shape = node.output.shape
+    return net.repeated("Tile", x, node.options.repetitions, shape) if shape else x
 
 
 def _inexact_fill(node: Node) -> str | None:

@@ -161,7 +161,25 @@ class Net:
     def expand(self, x: Port, shape: Sequence[int]) -> Port:
         if math.prod(x.shape) == math.prod(shape):
             return self.reshape(x, shape)
-        return self.emit("Broadcast", x, self.integers(shape), mode="NUMPY")
+        return self.repeated("Broadcast", x, shape, shape, mode="NUMPY")
+
+    def repeated(
+        self, operation: str, x: Port, sizes: Sequence[int], shape: Sequence[int], **attributes: Any
+    ) -> Port:
+        """Broadcast or Tile, which give a tensor of `shape`.
+
+        An image that is the same with its channels first or last may be taken for the one, and
+        written as the other. At rank 6 there is only one layout.
+        """
+        given = list(x.shape)
+        is_ambiguous = len(given) in (4, 5) and 1 in (given[1], math.prod(given[2:]))
+        if not (self._is_cpu and is_ambiguous and len(shape) == len(given)):
+            return self.emit(operation, x, self.integers(sizes), **attributes)
+        ones = [1] * (6 - len(given))
+        x = self.reshape(x, [*ones, *given])
+        return self.reshape(
+            self.emit(operation, x, self.integers([*ones, *sizes]), **attributes), shape
+        )
 
     def transpose(self, x: Port, order: Sequence[int]) -> Port:
         is_plain = list(order) == sorted(order)
