@@ -62,7 +62,7 @@ install-check: $(VENV)/.dev
 bench: $(VENV)/.installed
 	$(BIN)/pip install --quiet -r benchmarks/requirements.txt
 	$(BIN)/python benchmarks/overhead.py
-	$(BIN)/python benchmarks/compare.py --chart docs/benchmark.svg
+	$(BIN)/python benchmarks/compare.py --rounds 5 --chart docs/benchmark.svg
 	$(BIN)/python benchmarks/tflite_xnnpack.py
 
 gpu-check: $(VENV)/.installed
