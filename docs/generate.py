@@ -38,7 +38,7 @@ def target(check, missing_integers=frozenset()):
 
 
 def targets():
-    sys.path.append(str(DOCS.parent / "webnn_dml" / "src"))  # it installs on Windows only
+    sys.path.append(str(DOCS.parent / "plugins/coreml/src"))  # its rules need no coremltools
     from webnn.compiler import objection
     from webnn_coreml import _lowering as coreml
     from webnn_dml._device import DmlDevice

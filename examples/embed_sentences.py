@@ -1,6 +1,6 @@
 """Rank sentences by how close they are in meaning to a query, with all-MiniLM-L6-v2.
 
-pip install . ./plugins/onnx huggingface_hub tokenizers
+pip install . ./plugins/onnx huggingface_hub "tokenizers<1"
 python examples/embed_sentences.py "A query" "A sentence" "Another sentence"
 """
 

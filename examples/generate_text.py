@@ -1,6 +1,6 @@
 """Answer a question with SmolLM2-135M-Instruct. The network is in llama.py.
 
-pip install . ./webnn_cpu huggingface_hub tokenizers
+pip install . ./webnn_cpu huggingface_hub "tokenizers<1"
 python examples/generate_text.py "Why is the sky blue?"
 """
 
