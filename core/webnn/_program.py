@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -77,7 +76,9 @@ class Program:
             )
             for target, part, executable in parts
         ]
-        weakref.finalize(self, release, self.steps).atexit = False
+
+    def __del__(self) -> None:
+        release(getattr(self, "steps", []))  # `weakref.finalize` calls nothing once exit has begun
 
     def run(self, tensors: list[Any]) -> None:
         """Run on the model's inputs followed by its outputs: arrays, or the device's buffers."""
