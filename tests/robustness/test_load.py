@@ -148,6 +148,10 @@ def scenario(name, backend):
     return process.stdout.splitlines()
 
 
+def test_objects_in_reference_cycles_are_freed_safely(backend):
+    scenario("collect_cycles", backend)
+
+
 def test_the_exit_is_clean_with_work_in_flight(backend):
     scenario("exit_with_work_in_flight", backend)
 

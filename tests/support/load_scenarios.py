@@ -1,5 +1,6 @@
 """Whole programs that the load tests run: `python load_scenarios.py SCENARIO BACKEND`."""
 
+import gc
 import multiprocessing
 import sys
 import threading
@@ -52,6 +53,18 @@ def _busy(context, graph):
 
 def exit_with_work_in_flight(context, graph):
     _busy(context, graph)
+
+
+def collect_cycles(context, graph):
+    """The collector finalizes what it finds in any order."""
+    for _ in range(5):
+        own = context_on(context.device.backend, threads=2)
+        cycle = [own, own.compile(graph.model), own.create_tensor([SIZE, SIZE])]
+        check_product(*cycle[:2])
+        cycle.append(cycle)
+        del own, cycle
+        gc.collect()
+    check_product(context, graph)
 
 
 def _in_child(method, function, *arguments):

@@ -42,10 +42,8 @@ class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
     _dispose = llvm.NewPassManager._dispose  # the one that it inherits frees nothing
 
 
-def optimized(module: Module) -> Any:
+def _optimize(parsed: Any, machine: Any) -> None:
     """Kernels are already vectorised and unrolled, so a few cheap passes are all that they need."""
-    parsed = llvm.parse_assembly(str(module.ir), llvm.create_context())
-    machine = _machine(module.target)
     parsed.data_layout = str(machine.target_data)
     passes = _Passes()
     passes.add_sroa_pass()
@@ -53,12 +51,15 @@ def optimized(module: Module) -> Any:
     passes.add_new_gvn_pass()
     passes.add_simplify_cfg_pass()
     passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return parsed
 
 
 def machine_code(target: Target, emit: Callable[[Module], None]) -> bytes:
     emit(module := Module(target))
-    return bytes(_machine(target).emit_object(optimized(module)))
+    machine = _machine(target)
+    # Freed in this order even where a traceback would leave them to the cycle collector.
+    with llvm.create_context() as context, llvm.parse_assembly(str(module.ir), context) as parsed:
+        _optimize(parsed, machine)
+        return bytes(machine.emit_object(parsed))
 
 
 class Library:
@@ -68,7 +69,8 @@ class Library:
         key = f"cpu {_version()} {target} {hashlib.sha256(key.encode()).hexdigest()}"
         if (code := cache.get(key)) is None:
             cache.put(key, code := machine_code(target, emit))
-        empty = llvm.parse_assembly("", llvm.create_context())
+        # In the global context: the cycle collector could free one of its own before the engine.
+        empty = llvm.parse_assembly("")
         self._engine = llvm.create_mcjit_compiler(empty, _machine(target))
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
