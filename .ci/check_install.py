@@ -45,7 +45,7 @@ def main(plugins):
         core, *others = sorted((work / "dist").glob("*.whl"))
         assert classify(work, "the core alone", f"{core}[models]") == "reference"
         assert classify(work, "wheels", f"{core}[models]", *others) != "reference"
-        url = f"git+{ROOT.as_uri()}"
+        url = "git+" + ROOT.as_uri().replace("///", "//localhost/")  # older pips want a host
         from_git = [f"{distribution(each)} @ {url}#subdirectory={each}" for each in plugins]
         assert classify(work, "a git URL", f"webnn[models] @ {url}", *from_git) != "reference"
 

@@ -50,7 +50,7 @@ def test_weights_are_mapped_and_not_scrambled(path):
     base = loaded.nodes[0].inputs[1].constant
     while isinstance(base, np.ndarray):
         base = base.base
-    assert isinstance(getattr(base, "obj", base), mmap.mmap)
+    assert isinstance(getattr(base, "obj", base), bytes if sys.platform == "win32" else mmap.mmap)
 
 
 def test_four_bit_weights_are_packed(path):
