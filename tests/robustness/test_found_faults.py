@@ -163,6 +163,11 @@ for kind, depth, blocks, rows in [
         lambda b, x, a=(kind, (depth, 7), blocks): x @ _dequantized(b, *a),
         x=normal(rows, depth),
     )
+case(
+    "4-bit weights of odd depth behind a transpose",
+    lambda b, x: x @ b.transpose(_dequantized(b, "uint4", (6, 25), (6, 1))),
+    x=normal(12, 25),
+)
 for kind, options in [("uint4", {}), ("int8", {"strides": [2, 2]}), ("int8", {"padding": [1] * 4})]:
     case(
         f"a 1x1 filter of {kind} with {options}",

@@ -96,20 +96,21 @@ def _(net: Net, node: Node, *operands: Port) -> Port:
     return net.reshape(net.convert(steps, node.output.data_type), node.output.shape)
 
 
-def _readers(net: Net, value: Value, axes: Shape) -> Iterator[tuple[Node, Shape]]:
+def _readers(net: Net, weights: Value) -> Iterator[tuple[Node, Shape]]:
     """Those beyond any transposes, each with the order in which it sees the axes."""
-    for reader in net.readers[value]:
-        if reader.operator is ops.transpose:
-            order = tuple(axes[axis] for axis in reader.options.permutation)
-            yield from _readers(net, reader.output, order)
-        else:
-            yield reader, axes
+    pending = [(weights, tuple(range(weights.rank)))]
+    for value, axes in pending:
+        for reader in net.readers[value]:
+            if reader.operator is ops.transpose:
+                pending.append((reader.output, tuple(axes[a] for a in reader.options.permutation)))
+            else:
+                yield reader, axes
 
 
 def _may_stay_compressed(net: Net, node: Node) -> bool:
     """Kernels that read compressed weights crash or go wrong on all but the usual forms."""
     x, scale = node.inputs[:2]
-    for reader, axes in _readers(net, node.output, tuple(range(x.rank))):
+    for reader, axes in _readers(net, node.output):
         if reader.operator in (ops.matmul, ops.gemm) and x.rank >= 2:
             depth, width = axes[-2:][:: -1 if reader.options.get("b_transpose") else 1]
             block = x.shape[depth] // scale.shape[depth]
