@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -12,7 +11,8 @@ from typing import TYPE_CHECKING
 import pluggy
 
 from webnn._errors import NotSupportedError, describe
-from webnn._process import inheritables, note_started
+from webnn._fork_locks import import_lock
+from webnn._process import note_started
 from webnn._reference import ReferenceBackend
 from webnn.backend import API_VERSION, Backend, Device, Format, _hooks
 
@@ -137,14 +137,9 @@ class Registry:
         self._reference = ReferenceBackend()
         self._plugins: dict[int, _Plugin] = {}
         self._probed: dict[int, list[Device] | Problem] = {}
-        self._lock = threading.RLock()
-        inheritables.add(self)
-
-    def _after_fork(self) -> None:
-        self._lock = threading.RLock()
 
     def _loaded(self, name: str | None = None) -> list[tuple[EntryPoint, _Plugin]]:
-        with self._lock:
+        with import_lock:
             chosen = [(i, e) for i, e in enumerate(self._entries) if name in (None, e.name)]
             for index, entry in chosen:
                 if index not in self._plugins:
@@ -173,7 +168,7 @@ class Registry:
         return [each for _, plugin in self._loaded() for each in plugin.formats]
 
     def probe(self, backend: Backend) -> list[Device] | Problem:
-        with self._lock:
+        with import_lock:
             offered = (each for plugin in self._plugins.values() for each in plugin.backends)
             if not any(each is backend for each in offered):
                 return probe(backend)  # the reference, or one that the caller made
@@ -205,9 +200,10 @@ class Registry:
 
 @functools.cache
 def registry() -> Registry:
-    from importlib.metadata import entry_points  # slow to import
+    with import_lock:
+        from importlib.metadata import entry_points  # slow to import
 
-    return Registry(entry_points(group=_hooks.PROJECT))
+        return Registry(entry_points(group=_hooks.PROJECT))
 
 
 def devices() -> list[Device]:

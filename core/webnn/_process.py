@@ -54,8 +54,12 @@ def _finish_calls() -> None:
         time.sleep(0.001)
 
 
+def survives_fork(backend: Any) -> bool:
+    return getattr(backend, "survives_fork", False)
+
+
 def note_started(backend: Any) -> None:
-    if not getattr(backend, "survives_fork", False):
+    if not survives_fork(backend):
         _started.add(backend.name)
 
 

@@ -3,12 +3,14 @@
 import functools
 import logging
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from webnn import _plugins, _reference
 from webnn._errors import NotSupportedError, ValidationError, describe, warn_of_fallback
+from webnn._fork_locks import import_lock
 from webnn._placement import Target
-from webnn._process import fork_objection
+from webnn._process import fork_objection, survives_fork
 from webnn.backend import Backend, Device, DeviceOptions
 
 _FASTEST_FIRST = ("discrete", "integrated", "cpu", "npu")
@@ -136,7 +138,9 @@ def open_target(backend: Backend, device: Device, options: DeviceOptions) -> Tar
     if objection := fork_objection(backend.name):
         raise NotSupportedError(objection)
     try:
-        return Target(device, backend.open(device, options), options.precision)
+        # Other backends can be slow to open, and a child does not use them anyway.
+        with import_lock if survives_fork(backend) else nullcontext():
+            return Target(device, backend.open(device, options), options.precision)
     except Exception as error:
         raise NotSupportedError(f"{device.id} failed to start: {describe(error)}") from error
 

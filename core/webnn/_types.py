@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from webnn._errors import ValidationError
+from webnn._fork_locks import import_lock
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Shape: TypeAlias = tuple[int, ...]
@@ -32,7 +33,8 @@ def numpy_type(data_type: str) -> np.dtype[Any]:
     """A data type as NumPy spells it."""
     if data_type not in FOUR_BIT:
         return np.dtype(data_type)
-    import ml_dtypes  # slower to import than NumPy itself
+    with import_lock:
+        import ml_dtypes  # slower to import than NumPy itself
 
     four_bit: np.dtype[Any] = np.dtype(getattr(ml_dtypes, data_type))
     return four_bit

@@ -7,6 +7,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import fork_scenarios
 import load_scenarios
 import numpy as np
 import pytest
@@ -141,8 +142,8 @@ def test_destroy_during_runs_gives_right_results_and_then_an_error(context, vict
     together(job)
 
 
-def scenario(name, backend):
-    command = [sys.executable, load_scenarios.__file__, name, backend]
+def scenario(name, argument, program=load_scenarios):
+    command = [sys.executable, program.__file__, name, argument]
     process = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert (process.returncode, process.stderr) == (0, "")
     return process.stdout.splitlines()
@@ -166,3 +167,18 @@ def test_a_forked_child_works_or_says_why_not(backend):
     assert first == "works"  # the parent had not started the backend yet
     expected = "works" if backend in ("reference", "cpu") else "before this process was forked"
     assert len(later) == 12 and all(expected in line for line in later), later
+
+
+@needs_fork
+@pytest.mark.parametrize("operator", fork_scenarios.PRODUCTS)
+def test_a_fork_during_a_matrix_product_harms_neither_process(operator):
+    scenario("during_products", operator, fork_scenarios)
+
+
+@needs_fork
+@pytest.mark.parametrize(
+    "module",
+    ["importlib.metadata", "webnn_cpu", "webnn_cpu._target", "webnn_cpu._device", "ml_dtypes"],
+)
+def test_a_child_can_use_a_backend_that_another_thread_was_starting(module):
+    scenario("during_import", module, fork_scenarios)

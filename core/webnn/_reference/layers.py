@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from webnn import ops
+from webnn._fork_locks import matmul
 from webnn._model import Node
 from webnn._reference.movement import pad
 from webnn._reference.table import formulas, kernel
@@ -24,7 +25,7 @@ def gemm(
     a_transpose: bool,
     b_transpose: bool,
 ) -> Any:
-    product = alpha * ((a.T if a_transpose else a) @ (b.T if b_transpose else b))
+    product = alpha * matmul(a.T if a_transpose else a, b.T if b_transpose else b)
     return product if c is None else product + beta * c
 
 
@@ -64,7 +65,7 @@ def conv2d(node: Node, x: Array, filter: Array, bias: Array | None) -> Array:
     y = np.zeros((batch, groups, features // groups, height * width))
     for i, j, pixels in _padded_taps(node, x, layout):
         tap = weights[i, j].reshape(groups, features // groups, -1)
-        y += tap @ pixels.reshape(batch, groups, -1, height * width)
+        y += matmul(tap, pixels.reshape(batch, groups, -1, height * width))
     return _biased(y.reshape(batch, features, height, width), bias, layout)
 
 
@@ -80,7 +81,7 @@ def conv_transpose2d(node: Node, x: Array, filter: Array, bias: Array | None) ->
     y = np.zeros((batch, features, *uncropped))
     for i, j, targets in _taps(y, axes, (rows.size, columns.size)):
         tap = weights[i, j].reshape(groups, -1, features // groups).transpose(0, 2, 1)
-        targets += (tap @ pixels).reshape(targets.shape)
+        targets += matmul(tap, pixels).reshape(targets.shape)
     return _biased(y[..., rows.before :, columns.before :][..., :height, :width], bias, layout)
 
 
@@ -161,7 +162,7 @@ def layer_normalization(
 
 formulas(
     {
-        ops.matmul: np.matmul,
+        ops.matmul: matmul,
         ops.gemm: gemm,
         ops.resample2d: resample2d,
         ops.softmax: softmax,

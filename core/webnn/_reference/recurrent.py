@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from webnn import ops
+from webnn._fork_locks import matmul
 from webnn._model import Node
 from webnn._reference.elementwise import relu, sigmoid
 from webnn._reference.table import kernel
@@ -20,7 +21,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Any]] = {
 
 def _gates(node: Node, x: Array, weight: Array, bias: Array | None) -> dict[str, Array]:
     layout = node.options.layout
-    sums = x @ weight.T + (0 if bias is None else bias)
+    sums = matmul(x, weight.T) + (0 if bias is None else bias)
     return dict(zip(layout, np.split(sums, len(layout), axis=1)))
 
 

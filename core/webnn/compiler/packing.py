@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from webnn._fork_locks import import_lock
 from webnn._types import Array
 from webnn.compiler.convolution import Convolution, Pooling
 from webnn.compiler.steps import Map, Product, Stencil, copy, fill
@@ -83,7 +84,8 @@ def _lossless_type(b: View) -> str:
     starts = range(0, data.size, _WORTH_HALVING)
     if any((data[i : i + _WORTH_HALVING].view(np.uint32) & 0xFFFF).any() for i in starts):
         return b.data_type
-    import ml_dtypes  # slow to import
+    with import_lock:
+        import ml_dtypes  # slow to import
 
     return str(np.dtype(ml_dtypes.bfloat16))
 

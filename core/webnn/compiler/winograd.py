@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from webnn._fork_locks import matmul
 from webnn._types import Array
 from webnn.compiler.convolution import Convolution
 from webnn.compiler.titles import dimensions
@@ -128,7 +129,7 @@ class Tiling:
             for panel, start in zip(target, range(0, features, width)):
                 part = filter.array()[..., start : start + width]
                 taps[..., : part.shape[3]] = part
-                np.matmul(matrix, taps.reshape(9, -1), out=panel.reshape(len(matrix), -1))
+                matmul(matrix, taps.reshape(9, -1), out=panel.reshape(len(matrix), -1))
 
         shape = (-(-features // width), self.points, channels, width)
         return weights.derived(filter, shape, "float32", transform)

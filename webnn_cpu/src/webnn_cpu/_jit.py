@@ -3,8 +3,6 @@
 import ctypes
 import functools
 import hashlib
-import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,18 +11,14 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from webnn import compiler
-from webnn.backend import Cache, source_digest
+from webnn.backend import Cache, hold_across_fork, source_digest
 from webnn_cpu._emit import Module
 from webnn_cpu._target import Target
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 
-if sys.platform != "win32":  # a fork while another thread is inside LLVM would leave its lock held
-    _lock = llvm.ffi.lib._lock._lock
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+hold_across_fork(llvm.ffi.lib._lock._lock)  # llvmlite holds it during every call into LLVM
 
 
 @functools.cache
