@@ -16,7 +16,7 @@ PLUGINS = sorted(
 
 # A part of the core imports only from the lines above its own. Any other part is a tool, on top.
 LAYERS = [
-    "_errors _process _resource",
+    "_errors _fork_locks _process _resource",
     "_types _files _machine",
     "_arguments _arrays",
     "_model",
