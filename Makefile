@@ -11,6 +11,8 @@ PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 export ORT_DISABLE_TELEMETRY := 1
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
+# The packages are installed in place, so each new process would otherwise compile their source.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-heavy test-clients test-oclgrind test-windows test-full lint conformance \
 	test-arm test-webgpu install-check bench gpu-check docs clean
@@ -83,16 +85,21 @@ install-check: $(VENV)/.dev
 	$(BIN)/python .ci/check_install.py $(PLUGINS)
 	$(BIN)/python .ci/check_new_backend.py
 
-bench: $(VENV)/.installed
-	$(BIN)/pip install --quiet -r benchmarks/requirements.txt
-	$(BIN)/python benchmarks/overhead.py
-	$(BIN)/python benchmarks/compare.py --rounds 5 --chart docs/benchmark.svg
-	$(BIN)/python benchmarks/shapes.py --measure stream fixed startup memory
-	$(BIN)/python benchmarks/quantized.py
-	$(BIN)/python benchmarks/startup.py
-	$(BIN)/python benchmarks/forests.py
-	$(BIN)/python benchmarks/tflite_xnnpack.py
-	$(BIN)/python benchmarks/clients.py
+FIGURES := benchmarks/.work
+# The README's chart, and the figures behind it.
+bench: $(VENV)/.bench $(FIGURES)/smollm2/model.onnx
+	$(BIN)/python benchmarks/compare.py --json $(FIGURES)/compare.json
+	$(BIN)/python benchmarks/shapes.py --json $(FIGURES)/shapes.json
+	$(BIN)/python benchmarks/quantized.py --json $(FIGURES)/quantized.json
+	$(BIN)/python benchmarks/generation.py --json $(FIGURES)/generation.json --model $(FIGURES)/smollm2
+	$(BIN)/python benchmarks/chart.py $(FIGURES) docs/benchmark.svg
+
+# Only this file needs the builder, so it stays out of the environment.
+$(FIGURES)/smollm2/model.onnx: | $(VENV)/.heavy
+	$(BIN)/pip install --quiet --no-deps --target $(FIGURES)/builder onnxruntime-genai onnx-ir
+	PYTHONPATH=$(FIGURES)/builder $(BIN)/python -m onnxruntime_genai.models.builder -p int4 -e cpu \
+		-m HuggingFaceTB/SmolLM2-135M-Instruct -o $(@D) -c $(FIGURES)/builder/cache \
+		--extra_options hf_token=false
 
 gpu-check: $(VENV)/.installed
 	$(BIN)/python benchmarks/gpu.py
@@ -113,6 +120,10 @@ $(VENV)/.dev: $(VENV)/.installed requirements-dev.txt
 
 $(VENV)/.heavy: $(VENV)/.dev requirements-heavy.txt $(HEAVY_PLUGINS:%=%/pyproject.toml)
 	$(BIN)/pip install --quiet -r requirements-heavy.txt $(HEAVY_PLUGINS:%=-e ./%)
+	touch $@
+
+$(VENV)/.bench: benchmarks/requirements.txt | $(VENV)/.installed
+	$(BIN)/pip install --quiet -r benchmarks/requirements.txt
 	touch $@
 
 $(VENV)/.docs: requirements-docs.txt | $(VENV)/.installed

@@ -63,7 +63,6 @@ def main() -> int:
     add("--threads", type=int, default=usable_cores())
     add("--work", type=Path, default=HERE / ".work", help="where the models' files are kept")
     add("--json", type=Path, help="write every figure, with load time and peak memory, here")
-    add("--chart", type=Path, help="draw the headline models in this SVG file")
     arguments = parser.parse_args()
     results: Results = {}
     for name in arguments.models:
@@ -74,11 +73,6 @@ def main() -> int:
     print_table(results, arguments.engines)
     if arguments.json:
         arguments.json.write_text(json.dumps(results, indent=1))
-    if arguments.chart:
-        import chart
-
-        headline = {name: row for name, row in results.items() if name in models.HEADLINE}
-        chart.draw(headline, arguments.engines, arguments.threads, arguments.chart)
     ours = [name for name in arguments.engines if name not in engines.PEERS]
     return int(any(name not in row for name in ours for row in results.values()))
 

@@ -137,7 +137,8 @@ def measure(arguments: argparse.Namespace, prompt: list[int], fed: list[int]) ->
     prompt_ms, ms = (1000 * statistics.median(times[1:]) for times in zip(*runs))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     megabytes = peak >> (20 if sys.platform == "darwin" else 10)
-    return {"ms": ms, "prompt_ms": prompt_ms, "chosen": chosen, "megabytes": megabytes}
+    times = {"prompt": len(prompt), "prompt_ms": prompt_ms, "tokens": arguments.tokens, "ms": ms}
+    return times | {"chosen": chosen, "megabytes": megabytes}
 
 
 def compared(arguments: argparse.Namespace) -> int:
@@ -168,6 +169,8 @@ def compared(arguments: argparse.Namespace) -> int:
         agreements.append(np.mean(np.equal(run["chosen"], fed)))
         times = " | ".join(f"{run[key]:.0f} | {run[key] / best[key]:.2f}" for key in best)
         print(f"| {engine} | {times} | {agreements[-1]:.0%} | {run['megabytes']} |")
+    if arguments.json:
+        arguments.json.write_text(json.dumps(results, indent=1))
     return int(min(agreements) < LEAST_AGREEMENT)
 
 
@@ -180,6 +183,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=2, help="processes for each engine")
     parser.add_argument("--repeats", type=int, default=3, help="timed texts in each process")
     parser.add_argument("--threads", type=int, help="default: all usable cores")
+    parser.add_argument("--json", type=Path, help="write every figure here")
     parser.add_argument("--only", help=argparse.SUPPRESS)
     parser.add_argument("--fed", type=json.loads, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -88,7 +88,7 @@ def first_calls(bench: Bench, arguments: argparse.Namespace) -> dict:
         for engine, mean in means.items()
     ]
     print_row(bench.model, *cells, f"{worst:.1e}")
-    return {"ratios": ratios, "error": worst, "calls": calls}
+    return {"ms": means, "ratios": ratios, "error": worst, "calls": calls}
 
 
 def free_over_fixed(bench: Bench, arguments: argparse.Namespace) -> dict:

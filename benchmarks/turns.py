@@ -37,11 +37,12 @@ class Worker:
         self, engine: str, file: Path, threads: int, cache: str, first: dict, *, fixed: bool = False
     ) -> None:
         self.engine = engine
+        caches = {"WEBNN_CACHE_DIR": cache, "POCL_CACHE_DIR": cache}
         self._process = psutil.Popen(
             [sys.executable, __file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"WEBNN_CACHE_DIR": cache, "POCL_CACHE_DIR": cache},
+            env=os.environ | caches | {"PYTHONDONTWRITEBYTECODE": ""},  # as after an install
         )
         self.startup: float = self._ask((engine, file, threads, first, fixed))
 
