@@ -12,7 +12,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, NamedTuple
 
 from webnn import ops
@@ -22,6 +22,7 @@ from webnn._passes.matching import either_way, scalar
 from webnn._passes.movement import reshaped, transposed
 from webnn._passes.recognition import Recognizer
 from webnn._passes.rewriter import Rewriter
+from webnn._system.properties import cached_property
 from webnn._types import FLOATS
 
 _MOST_MASKS = 2

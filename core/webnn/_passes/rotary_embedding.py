@@ -9,7 +9,7 @@ With x and y the first and second elements of the pairs, it is spelled in two wa
 """
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from webnn._model import Node, Value
 from webnn._passes.matching import either_way
 from webnn._passes.recognition import Recognizer
 from webnn._passes.rewriter import Rewriter
+from webnn._system.properties import cached_property
 
 _MOST_STEPS = 8  # between a table and its proof, which keeps the pass linear
 

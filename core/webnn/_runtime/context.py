@@ -325,13 +325,13 @@ class Context(Resource):
         is_queued = in_event_loop() and not tensor._is_shared
         source = data.copy() if is_queued else data
 
-        def write() -> None:
-            with self._writing([tensor], "write the tensor"):
-                if isinstance(storage, Buffer):
-                    storage.write(source)
-                else:
-                    storage[...] = source
+        def fill() -> None:
+            if isinstance(storage, Buffer):
+                storage.write(source)
+            else:
+                storage[...] = source
 
+        write = partial(self._write, [tensor], "write the tensor", fill)
         if is_queued:
             self._timeline.queue(write, source.nbytes)
         else:
@@ -399,25 +399,30 @@ class Context(Resource):
                     raise ValidationError(f"{what} is the tensor of {bound[tensors[name]]} again")
         read, written = list(inputs.values()), list(outputs.values())
 
+        def fill() -> None:
+            if failure := next((each._failure for each in read if each._failure), None):
+                raise failure.with_traceback(None)
+            program.run(storages)
+
         def run() -> None:
-            with suppress(Error), self._writing(written, "run the graph"):
-                if failure := next((each._failure for each in read if each._failure), None):
-                    raise failure.with_traceback(None)
-                program.run(storages)
+            with suppress(Error):
+                self._write(written, "run the graph", fill)
 
         if in_event_loop() and not any(tensor._is_shared for tensor in bound):
             self._timeline.queue(run)
         else:
             self._timeline.run(run)
 
-    @contextmanager
-    def _writing(self, tensors: Sequence[Tensor], action: str) -> Iterator[None]:
-        """Tensors whose writing fails or is interrupted cannot be read until they are written."""
-        failure = None
+    def _write(self, tensors: Sequence[Tensor], action: str, fill: Callable[[], None]) -> None:
+        """Tensors whose writing fails or is cut short cannot be read until they are written."""
+        failure: Error | None = OperationError("an interrupt or a fork cut it short")
+        for tensor in tensors:
+            tensor._failure = failure
         try:
             self._require_alive()
             with self._guarded(action):
-                yield
+                fill()
+            failure = None
         except BaseException as error:
             failure = error if isinstance(error, Error) else OperationError(describe(error))
             raise

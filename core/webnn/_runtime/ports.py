@@ -1,12 +1,12 @@
 """The inputs and outputs of a call, and the matching of a caller's arrays to them."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from webnn._system.errors import ValidationError
+from webnn._system.properties import cached_property
 from webnn._types import Array, Descriptor, Shape, numpy_type
 from webnn._types import arguments as parse
 from webnn._types.arrays import check_destination, conform

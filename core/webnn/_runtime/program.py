@@ -6,7 +6,7 @@ import copy
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,7 +17,15 @@ from webnn._protocol.backend import Buffer, Executable, KernelTime
 from webnn._protocol.subgraph import ROOM, Growth, Subgraph
 from webnn._runtime.report import Report
 from webnn._system.errors import Error, OperationError, describe
-from webnn._system.process import begin_call, end_call, inheritables, release
+from webnn._system.process import (
+    abandon,
+    begin_call,
+    end_call,
+    fork_objection,
+    inheritables,
+    release,
+)
+from webnn._system.properties import cached_property
 from webnn._types import Shape
 from webnn._types.dim import substitution
 
@@ -130,7 +138,12 @@ class Program:
             self._dying[last[index]].append(index)
 
     def __del__(self) -> None:
-        release(getattr(self, "steps", []))  # `weakref.finalize` calls nothing once exit has begun
+        """`weakref.finalize` calls nothing once exit has begun. A copy may share the steps."""
+        held = [vars(self).pop("steps", [])]
+        if any(step.target and fork_objection(step.target.device.backend) for step in held[0]):
+            abandon(held)
+        else:
+            release(held)
 
     @property
     def programs(self) -> list[Program]:

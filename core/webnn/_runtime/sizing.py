@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import islice, product
 
 from webnn._model import Model, Node, Options, Value, free_names
 from webnn._runtime.ports import Ports
 from webnn._system.errors import ValidationError
+from webnn._system.properties import cached_property
 from webnn._types import Descriptor, Shape, check_limits
 from webnn._types.binding import solve, sources, wrong_shape
 from webnn._types.checks import HOLDS, Check, noting

@@ -26,6 +26,7 @@ from webnn._runtime.recent import Recent
 from webnn._runtime.report import Report
 from webnn._runtime.sizing import Conditions
 from webnn._system.errors import ValidationError
+from webnn._system.fork_locks import between_forks
 from webnn._system.process import begin_call, end_call
 from webnn._types import Array, check_limits, numpy_type
 from webnn._types.dim import substitution
@@ -197,7 +198,7 @@ class KernelStep(HostStep):
         if self._check:
             return [self._check(node, *operands)]
         if self._generator:
-            return [draw(node, self._generator)]
+            return [between_forks(draw, node, self._generator)]  # which holds the generator's lock
         results = evaluate(node, operands)
         if self._read_names:
             sizes.update(zip(self._read_names, results[0].tolist()))

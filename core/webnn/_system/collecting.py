@@ -14,8 +14,8 @@ def fewer_collections() -> Iterator[None]:
     if not 0 < usual[2] < _SELDOM:  # an outer block has seen to it, or the program has
         yield
         return
-    gc.set_threshold(*usual[:2], _SELDOM)
     try:
+        gc.set_threshold(*usual[:2], _SELDOM)
         yield
     finally:
         if gc.get_threshold() == (*usual[:2], _SELDOM):

@@ -8,10 +8,16 @@ import os
 import sys
 import threading
 import time
-from typing import Any, Protocol
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from webnn._system.interrupts import interrupts_deferred
+
+T = TypeVar("T")
 
 
 class Lock(Protocol):
@@ -19,20 +25,19 @@ class Lock(Protocol):
     def release(self) -> None: ...
 
 
-class _Products:
-    """OpenBLAS stops its threads at a fork, and a product under way hangs in both processes."""
+class _Calls:
+    """Calls that any number of threads can be in at once, but none during a fork."""
 
     def __init__(self) -> None:
         self._door = threading.RLock()
         self._inside: set[int] = set()
 
-    def matmul(self, a: NDArray[Any], b: NDArray[Any], out: NDArray[Any] | None = None) -> Any:
-        """The core's only way into NumPy's BLAS. Any number of threads can be in it at once."""
+    def run(self, function: Callable[..., T], *arguments: Any) -> T:
         thread = threading.get_ident()
         try:
             with self._door:
                 self._inside.add(thread)
-            return np.matmul(a, b, out=out)
+            return function(*arguments)
         finally:
             self._inside.discard(thread)
 
@@ -49,11 +54,19 @@ import_lock = threading.RLock()
 """Hold it during a lazy import: a module that another thread is importing stays locked in a
 child."""
 
-_products = _Products()
-matmul = _products.matmul
+_calls = _Calls()
+between_forks = _calls.run
 
-_locks: list[Lock] = [import_lock, _products]
-_held: list[Lock] = []
+_locks: list[Lock] = [import_lock, _calls]
+_held: dict[int, ExitStack] = {}  # by the thread that forks
+
+
+def matmul(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any] | None = None) -> Any:
+    """The core's only way into NumPy's BLAS.
+
+    OpenBLAS stops its threads at a fork, and a product under way hangs in both processes.
+    """
+    return between_forks(np.matmul, a, b, out)
 
 
 def hold_across_fork(lock: Lock) -> None:
@@ -62,14 +75,17 @@ def hold_across_fork(lock: Lock) -> None:
 
 
 def _acquire() -> None:
+    """Python forks even if this raises, so a Ctrl-C must not end the wait or skip the release."""
+    _held[threading.get_ident()] = held = ExitStack()
+    held.enter_context(interrupts_deferred())
     for lock in _locks:  # a plugin that is being imported can add one meanwhile
         lock.acquire()
-        _held.append(lock)
+        held.callback(lock.release)
 
 
 def _release() -> None:
-    for _ in range(len(_held)):  # counted now: once the last is free, another fork can add its own
-        _held.pop().release()
+    if held := _held.pop(threading.get_ident(), None):
+        held.close()
 
 
 if sys.platform != "win32":

@@ -7,7 +7,7 @@ the roundings near a tie turned the other way.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from webnn._builder import GraphBuilder
 from webnn._builder.operand import Operand
 from webnn._model import Model, Node, Options, all_nodes
 from webnn._passes.decomposition import decompose
+from webnn._system.properties import cached_property
 from webnn._tools.accuracy import differing, error_bound, relative_error
 from webnn._tools.measuring import on_reference
 from webnn._types import FLOATS, Array

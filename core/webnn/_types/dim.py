@@ -16,6 +16,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from webnn._system.errors import ValidationError
+from webnn._system.properties import cached_property
 
 T = TypeVar("T")
 Kind: TypeAlias = Literal["name", "//", "min", "max", "broadcast"]
@@ -228,11 +229,11 @@ class Dim(_Number):
         key = tuple(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
         vars(self).update(terms=MappingProxyType(dict(key)), _key=key, _hash=hash(key))
 
-    @functools.cached_property
+    @cached_property
     def _text(self) -> str:
         return _spelled(self.terms)
 
-    @functools.cached_property
+    @cached_property
     def _names(self) -> list[str]:
         names = dict[str, None]()
 
@@ -244,7 +245,7 @@ class Dim(_Number):
         interpret(self, note, {})
         return list(names)
 
-    @functools.cached_property
+    @cached_property
     def _bounds(self) -> Interval:
         low: float = 0
         high: float = 0
@@ -255,7 +256,7 @@ class Dim(_Number):
             low, high = low + interval[0], high + interval[1]
         return low, high
 
-    @functools.cached_property
+    @cached_property
     def _samples(self) -> tuple[int, ...]:
         totals = [0] * len(_SAMPLES)
         for monomial, factor in self._key:

@@ -26,7 +26,9 @@ from webnn._system.collecting import fewer_collections
 from webnn._system.errors import describe
 from webnn._system.files import copy_access, replacing
 from webnn._system.fork_locks import hold_across_fork, import_lock
+from webnn._system.interrupts import interrupts_deferred
 from webnn._system.machine import require_memory
+from webnn._system.properties import cached_property
 from webnn._types import (
     ALL_TYPES,
     FLOATS,
@@ -64,10 +66,10 @@ __all__ = [
     "DeviceLost", "DeviceOptions", "Dim", "Executable", "Format", "GrowingCaches", "Growth",
     "InPlaceCall", "KernelTime", "LoweringTable", "Node", "OpenDevice", "Options", "Shape",
     "SizeProgram", "Source", "SourceNode", "Subgraph", "UnknownSize", "Value", "WindowAxis",
-    "as_tree", "bound_body", "buffer_of", "ceil_div", "copy_access", "decompose", "describe",
-    "dimension_sources", "fewer_collections", "from_tree", "hold_across_fork", "hookimpl",
-    "import_lock", "interpret", "is_fixed", "is_natural", "open_device_of", "pack_four_bit",
-    "permutation", "public_name", "reordered", "replacing", "require_memory", "simplify",
-    "source_digest", "stopping_when", "substituted", "tensor_over", "unpack_four_bit",
-    "value_range", "window", "without_empty_tensors",
+    "as_tree", "bound_body", "buffer_of", "cached_property", "ceil_div", "copy_access", "decompose",
+    "describe", "dimension_sources", "fewer_collections", "from_tree", "hold_across_fork",
+    "hookimpl", "import_lock", "interpret", "interrupts_deferred", "is_fixed", "is_natural",
+    "open_device_of", "pack_four_bit", "permutation", "public_name", "reordered", "replacing",
+    "require_memory", "simplify", "source_digest", "stopping_when", "substituted", "tensor_over",
+    "unpack_four_bit", "value_range", "window", "without_empty_tensors",
 ]  # fmt: skip

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from webnn._system.properties import cached_property
 from webnn._types.dim import Dim, Size, substituted
 from webnn.compiler.kernels.base import Launch, Planner
 from webnn.compiler.kernels.microkernels import Variant
@@ -31,7 +31,7 @@ class Alone:
     planner: Planner
     plan: Callable[[Any, Variant, Planner], list[Launch]]
 
-    @functools.cached_property
+    @cached_property
     def _isolated(self) -> tuple[Any, list[Storage]]:
         ports: list[Storage] = []
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
-from webnn.backend import DeviceOptions, Executable, Node, Subgraph
+from webnn.backend import DeviceOptions, Executable, Node, Subgraph, interrupts_deferred
 from webnn.compiler import (
     EXTENSIONS,
     Dim,
@@ -160,8 +160,11 @@ class CpuDevice(CpuTraits):
         if options.threads > 1 and weights > _WORTH_A_THREAD and not self._spares_memory:
             # NumPy and LLVM let go of the GIL, so one library is written while another is compiled.
             with ThreadPoolExecutor(2) as others:
-                loading = others.map(self._library, groups)
-                constants, libraries = linked_constants(plan.constants), list(loading)
+                with interrupts_deferred():  # an executor takes its locks in Python code
+                    loading = others.map(self._library, groups)
+                constants = linked_constants(plan.constants)
+            with interrupts_deferred():
+                libraries = list(loading)
         else:
             constants, libraries = (
                 linked_constants(plan.constants),

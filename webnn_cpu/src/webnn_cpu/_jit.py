@@ -7,7 +7,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from webnn.backend import Cache
+from webnn.backend import Cache, interrupts_deferred
 from webnn.compiler.renderers.llvm import LlvmModule
 from webnn_cpu._footprint import unmap_compiler
 from webnn_cpu._library import build, machine_of
@@ -45,9 +45,14 @@ def machine_code(target: Target, emit: Callable[[LlvmModule], None]) -> bytes:
             x86_lanes=16 if "+avx512bw" in features else 8 * ("+avx2" in features),
         )
     )
+    return _compiled(target, str(module))
+
+
+@interrupts_deferred()
+def _compiled(target: Target, text: str) -> bytes:
     machine = machine_of(target)
     # Freed in this order even where a traceback would leave them to the cycle collector.
-    with llvm.create_context() as context, llvm.parse_assembly(str(module), context) as parsed:
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
         _optimize(parsed, machine)
         return bytes(machine.emit_object(parsed))
 

@@ -1,14 +1,18 @@
-"""Loading machine code into this process, which needs no part of the compiler."""
+"""Loading machine code into this process, which needs no part of the compiler.
+
+Every call into llvmlite defers Ctrl-C, which could leave its lock held or free an object twice.
+"""
 
 import ctypes
 import functools
+import weakref
 from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 
 import webnn
-from webnn.backend import hold_across_fork, source_digest
+from webnn.backend import hold_across_fork, interrupts_deferred, source_digest
 from webnn_cpu._target import Target, runnable_targets
 
 llvm.initialize_native_target()
@@ -32,13 +36,17 @@ def machine_of(target: Target) -> Any:
 class Library:
     """Loaded code, which is freed with this object."""
 
+    @interrupts_deferred()
     def __init__(self, code: bytes) -> None:
         # In the global context: the cycle collector could free one of its own before the engine.
         empty, plainest = llvm.parse_assembly(""), list(runnable_targets().values())[-1]
         self._engine = llvm.create_mcjit_compiler(empty, machine_of(plainest))
+        self._freeing = weakref.finalize(self, interrupts_deferred()(self._engine.close))
+        self._freeing.atexit = False  # a daemon thread may be in the code
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
+    @interrupts_deferred()
     def address(self, name: str) -> int:
         address: int = self._engine.get_function_address(name)
         assert address, name
@@ -46,4 +54,4 @@ class Library:
 
     def keep_forever(self) -> None:
         """For code that threads may still be running when the interpreter shuts down."""
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._engine))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))

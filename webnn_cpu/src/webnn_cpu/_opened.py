@@ -12,6 +12,7 @@ from webnn.backend import (
     Node,
     OpenDevice,
     Subgraph,
+    cached_property,
     import_lock,
 )
 from webnn.ops import Operator
@@ -30,16 +31,13 @@ class CpuTraits(OpenDevice):
 class OpenCpu(CpuTraits):
     def __init__(self, target: Target, options: DeviceOptions) -> None:
         self._target, self._options = target, options
-        self._compiler: CpuDevice | None = None
 
-    @property
+    @cached_property
     def compiler(self) -> CpuDevice:
-        if self._compiler is None:  # Python 3.11's `cached_property` has a lock that a fork keeps
-            with import_lock:
-                from webnn_cpu._device import CpuDevice
+        with import_lock:
+            from webnn_cpu._device import CpuDevice
 
-                self._compiler = self._compiler or CpuDevice(self._target, self._options)
-        return self._compiler
+        return CpuDevice(self._target, self._options)
 
     @property
     def extensions(self) -> frozenset[Operator]:  # type: ignore[override]

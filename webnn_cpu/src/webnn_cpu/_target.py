@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Self
 import llvmlite.binding as llvm
 
 from webnn import NotSupportedError
-from webnn.backend import import_lock
+from webnn.backend import import_lock, interrupts_deferred
 from webnn_cpu import _arm
 
 if TYPE_CHECKING:
@@ -128,6 +128,7 @@ def family_of(triple: str) -> str:
 
 
 @functools.cache
+@interrupts_deferred()
 def runnable_targets() -> dict[str, Target]:
     """Those that this CPU can run. The first is tuned to it, and has all its features."""
     triple = llvm.get_process_triple()

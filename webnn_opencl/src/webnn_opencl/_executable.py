@@ -36,6 +36,7 @@ class _Call:
 
     def set(self, index: int, value: Any) -> None:
         if self.arguments.get(index) != value:
+            self.arguments.pop(index, None)  # in case an interrupt comes between the next two
             self.kernel.set_arg(index, np.int32(value) if isinstance(value, int) else value)
             self.arguments[index] = value
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from webnn._system.properties import cached_property
 from webnn._types.dim import Dim, Size, ceil_div, substituted
 from webnn.compiler.hardware import Hardware
 from webnn.compiler.language import Code
@@ -92,7 +93,7 @@ class Planner:
     def usual_size(self, name: str) -> int:
         return self.expected.get(name, _USUAL_SIZE)
 
-    @functools.cached_property
+    @cached_property
     def typical(self) -> Callable[[Size], int]:
         @functools.cache
         def typical(size: Size) -> int:

@@ -3,13 +3,12 @@
 import os
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 from onnx import defs
 
 from webnn import GraphBuilder, NotSupportedError, ops
-from webnn.backend import Executable, Node, OpenDevice, Subgraph, describe
+from webnn.backend import Executable, Node, OpenDevice, Subgraph, cached_property, describe
 from webnn.backend.mending import Mend, keep_tails, mended
 from webnn_onnx._device import MAX_NODES, inexact_kernels, objection
 from webnn_onnx._lowering import USUAL, Dialect, Operation, operations, webgpu

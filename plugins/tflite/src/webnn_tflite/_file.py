@@ -11,7 +11,7 @@ import numpy as np
 import tflite
 
 from webnn import Error, ValidationError
-from webnn.backend import Array, Shape
+from webnn.backend import Array, Shape, cached_property
 
 _IDENTIFIER, _SCHEMA_VERSION = b"TFL3", 3
 _TABLE_BYTES = 12  # the least that a table takes: its offset, its vtable's offset and a field
@@ -71,7 +71,7 @@ class Subgraph:
     outputs: list[Tensor]
     operators: list[Operator]
 
-    @functools.cached_property
+    @cached_property
     def size(self) -> int:
         """Its operators, each counting as several if it lists many tensors."""
         lists: tuple[Subgraph | Operator, ...] = (self, *self.operators)

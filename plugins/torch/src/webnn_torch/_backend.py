@@ -11,7 +11,7 @@ import warnings
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -21,7 +21,7 @@ from torch.autograd import forward_ad
 from torch.fx import GraphModule, Node
 
 import webnn
-from webnn.backend import describe
+from webnn.backend import cached_property, describe
 from webnn_torch._aliasing import MemoryUse
 from webnn_torch._composites import StandIns
 from webnn_torch._plan import Plan

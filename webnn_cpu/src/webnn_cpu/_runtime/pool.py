@@ -37,8 +37,8 @@ def run_function(scheduler: Callable[[], bytes]) -> Any:
     global _library
     with _lock:
         if _library is None:
-            _library = Library(scheduler())
-            _library.keep_forever()
+            (library := Library(scheduler())).keep_forever()
+            _library = library
         return ctypes.CFUNCTYPE(_WORD, _WORD)(_library.address("run"))
 
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from webnn.backend import Dim, LoweringTable, Shape, Value, is_fixed, permutation
+from webnn.backend import Dim, LoweringTable, Shape, Value, cached_property, is_fixed, permutation
 from webnn_onnx._lowering.sizes import Sizes
 from webnn_onnx._lowering.tensor import Tensor, constant
 
