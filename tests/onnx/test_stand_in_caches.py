@@ -100,74 +100,71 @@ def decoded(sessions, steps=5, seed=0):
     return past
 
 
-def test_a_decoding_loop_copies_no_past(sessions):
-    past, copies = decoded(sessions), 0
+def test_arrays_are_contiguous_and_share_nothing(sessions):
+    past = decoded(sessions)
+    present = step(sessions, past)
+    before = [each.copy() for each in past]
+    for each in present:
+        each.reshape(-1)[:] = 0  # which writes to a copy, unless the array is contiguous
+    assert not np.any(present)
+    np.testing.assert_equal(past, before)
+    step(sessions, present)
+
+
+class Decoder:
+    """One sequence whose caches are `OrtValue`s, beside ONNX Runtime's arrays."""
+
+    def __init__(self, sessions, values=None, arrays=None):
+        self.sessions, self.arrays = sessions, arrays or empty()
+        self.values = values or list(map(compat.OrtValue.ortvalue_from_numpy, empty()))
+
+    def after(self, steps, seed=0):
+        values, arrays, (ours, theirs) = self.values, self.arrays, self.sessions
+        for _ in range(steps):
+            length = arrays[0].shape[2]
+            inputs = given(length, 1 if length else PROMPT, seed)
+            y, *values = ours.run_with_ort_values(None, inputs | dict(zip(PASTS, values)))
+            expected, *arrays = theirs.run(None, inputs | dict(zip(PASTS, arrays)))
+            assert relative_error(y.numpy(), expected) < 1e-5
+        return Decoder(self.sessions, values, arrays)
+
+    def check(self):
+        np.testing.assert_equal([each.numpy() for each in self.values], self.arrays)
+
+
+def test_a_decoding_loop_on_values_copies_no_past(sessions):
+    past, copies = Decoder(sessions).after(2), 0
     for _ in range(PROMPT + 10):
-        present = step(sessions, past)
-        copies += present[0].ctypes.data != past[0].ctypes.data
+        present = past.after(1)
+        copies += present.values[0]._contents.base is not past.values[0]._contents.base
         past = present
     assert copies == 1
-
-
-def test_a_program_that_keeps_every_step_gets_arrays_of_its_own(sessions):
-    kept = [empty()]
-    for _ in range(6):
-        kept.append(step(sessions, kept[-1]))
-    assert all(x.flags.owndata and x.flags.c_contiguous for each in kept for x in each)
+    past.check()
 
 
 def test_branches_from_one_past_leave_each_other_alone(sessions):
-    past = decoded(sessions)
-    first = step(sessions, past, seed=1)
-    before = [each.copy() for each in first]
-    for start in past, [each[:, :, :-3] for each in first], [each[::-1] for each in first]:
-        branch = step(sessions, start, seed=2)
-        for _ in range(4):
-            branch = step(sessions, branch, seed=2)
-    np.testing.assert_equal(first, before)
-
-
-def test_a_past_may_be_written_to_or_partly_replaced(sessions):
-    past = decoded(sessions)
-    past[0][:] = past[0][[1, 0]]
-    past = step(sessions, past)
-    past = step(sessions, [past[0], past[1] * 2])
-    past = step(sessions, [past[0], past[0]])
-    step(sessions, past)
-
-
-def test_a_slice_that_is_kept_stops_the_sharing(sessions):
-    past = decoded(sessions)
-    kept = past[1][0]
-    past = step(sessions, past)
-    past = step(sessions, past)
-    assert not np.shares_memory(kept, past[1])
-
-
-def test_a_past_is_known_again_after_another_library_has_had_it(sessions):
-    past = decoded(sessions)
-    for _ in range(3):
-        address = past[1].ctypes.data
-        past = step(sessions, [np.from_dlpack(each) for each in past])
-        assert past[1].ctypes.data == address
-
-
-def test_threads_may_go_on_from_one_past(sessions):
-    def go_on(seed):
-        past = start
-        for _ in range(8):
-            past = step(sessions, past, seed)
-
-    start = decoded(sessions)
+    start = Decoder(sessions).after(3)
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(go_on, range(4)))
+        branches = list(threads.map(lambda seed: start.after(4, seed), range(4)))
+    for each in start.after(1, seed=9), *branches, start:
+        each.check()
 
 
-def test_views_can_be_turned_off():
-    options, file = compat.SessionOptions(), file_of("Attention")
-    options.add_session_config_entry("webnn.disable_cache_views", "1")
-    past = decoded((compat.InferenceSession(file, options), onnxruntime.InferenceSession(file)))
-    assert past[0].flags.owndata
+def test_a_write_to_one_step_reaches_no_other(sessions):
+    steps = [Decoder(sessions).after(3)]
+    for _ in range(3):
+        steps.append(steps[-1].after(1))
+    for written in steps[1], steps[3]:
+        written.values[0].numpy().reshape(-1)[::3] = 2
+        written.arrays[0].reshape(-1)[::3] = 2
+    for each in *(each.after(2, seed=1) for each in steps), *steps:
+        each.check()
+
+
+def test_one_value_may_be_the_past_of_two_caches(sessions):
+    past = Decoder(sessions).after(3)
+    Decoder(sessions, past.values[:1] * 2, past.arrays[:1] * 2).after(2).check()
+    past.check()
 
 
 def test_bound_values_grow_in_place_unseen(sessions):

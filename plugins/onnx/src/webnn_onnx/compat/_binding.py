@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from webnn.backend import Array
+from webnn_onnx.compat._caches import Sharing
 from webnn_onnx.compat._options import RunOptions, lacks
-from webnn_onnx.compat._values import OrtValue, contents_of, dtype_of
+from webnn_onnx.compat._values import OrtValue, are_fed_back, contents_of, dtype_of
 
 if TYPE_CHECKING:
     from webnn_onnx.compat._session import InferenceSession
@@ -100,7 +101,7 @@ class IOBinding:
         """The outputs whose buffer is that of exactly one input, each with the input's array."""
         inputs = dict[int, Any]()
         for name, value in self._inputs.items():
-            if type(value) is OrtValue and type(feed[name]) is np.ndarray and not value._is_view:
+            if type(value) is OrtValue and type(feed[name]) is np.ndarray and not value._is_unseen:
                 address = value._address or value.data_ptr()
                 inputs[address] = None if address in inputs else feed[name]
         shared = dict[str, Any]()
@@ -122,8 +123,9 @@ class IOBinding:
         buffers = {name: x for name, x in self._buffers.items() if x is not None and x.is_tensor()}
         feed = contents_of(self._inputs)
         shared = self._shared(feed, buffers) if buffers else {}
+        sharing = Sharing(shared, allows_views=are_fed_back(self._inputs))
         names, writes = list(self._buffers), []
-        results = dict(zip(names, self._session._run(names, feed, run_options, shared)))
+        results = dict(zip(names, self._session._run(names, feed, run_options, sharing)))
         for name, buffer in buffers.items():
             if (result := results.pop(name)) is not shared.get(name):
                 _require_fit(name, buffer.numpy(), result)

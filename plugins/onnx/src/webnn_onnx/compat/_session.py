@@ -11,16 +11,17 @@ import numpy as np
 
 import webnn
 from webnn import ops
-from webnn.backend import Array, DeviceLost, fewer_collections, stopping_when
+from webnn.backend import DeviceLost, fewer_collections, stopping_when
 from webnn_onnx.compat import _errors as errors
 from webnn_onnx.compat import _loading
 from webnn_onnx.compat._binding import IOBinding
+from webnn_onnx.compat._caches import Sharing
 from webnn_onnx.compat._environment import session_threads
 from webnn_onnx.compat._feeds import Feed, check_shapes, converted
 from webnn_onnx.compat._options import RunOptions, SessionOptions
 from webnn_onnx.compat._providers import ProviderOptions, Providers, normalized, open_context
 from webnn_onnx.compat._signature import ModelMetadata, NodeArg
-from webnn_onnx.compat._values import OrtValue, contents_of
+from webnn_onnx.compat._values import OrtValue, are_fed_back, contents_of
 from webnn_onnx.compat._variants import Variants
 
 _TERMINATED = "Exiting due to terminate flag being set to true."
@@ -57,12 +58,11 @@ class InferenceSession:
         source, options = self._source, self._sess_options
         importer = _loading.read(source, options)
         may_use_cpu = options._entries.get("session.disable_cpu_ep_fallback") != "1"
-        lends_views = options._entries.get("webnn.disable_cache_views") != "1"
         with _loading.loading(source, errors.InvalidGraph), fewer_collections():
             context, self._provider_options = open_context(
                 requested or dict(options._providers), session_threads(options), may_use_cpu
             )
-            self._variants = Variants(context, importer, lends_views=lends_views)
+            self._variants = Variants(context, importer)
             if target := options.optimized_model_filepath:
                 _loading.write_optimized(source, importer.file, Path(target))
         self._requested, self._providers = requested, list(self._provider_options)
@@ -77,7 +77,7 @@ class InferenceSession:
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
-        _buffers: Mapping[str, Array] | None = None,
+        _sharing: Sharing | None = None,
     ) -> list[Any]:
         """Compute the outputs, or all of them for None. The arrays belong to the caller."""
         feed: Any = input_feed
@@ -94,11 +94,11 @@ class InferenceSession:
         try:
             variant = self._variants.only or self._variants.find(feed)
             if run_options is None:
-                return variant.run(feed, names, _buffers)
+                return variant.run(feed, names, _sharing)
             if run_options.terminate:
                 raise errors.Fail(_TERMINATED)
             with stopping_when(lambda: run_options.terminate):
-                return variant.run(feed, names, _buffers)
+                return variant.run(feed, names, _sharing)
         except (webnn.Error, KeyError) as error:
             self._check_output_names(names)
             if isinstance(error, (KeyError, *_STAND_IN_ERRORS)):
@@ -154,7 +154,8 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        results = self._run(output_names, contents_of(input_dict_ort_values), run_options)
+        sharing = Sharing({}, allows_views=are_fed_back(input_dict_ort_values))
+        results = self._run(output_names, contents_of(input_dict_ort_values), run_options, sharing)
         return list(map(OrtValue._of_result, results))
 
     def io_binding(self) -> IOBinding:

@@ -50,13 +50,13 @@ class OrtValue:
 
     def __init__(self, contents: Array | list[Array] | None, device_type: str = "cpu") -> None:
         self._contents, self._device_type = contents, device_type
-        self._is_view = False  # of a cache that grows in place, which the program must not see
+        self._is_unseen = False  # a result whose memory the program has not asked for
         self._address: int | None = None
 
     @classmethod
     def _of_result(cls, result: Array | list[Array] | None) -> Self:
         value = cls(result)
-        value._is_view = is_growing(result)
+        value._is_unseen = True
         return value
 
     def _tensor(self) -> Array:
@@ -93,8 +93,9 @@ class OrtValue:
 
     def numpy(self) -> Array:
         """The value's own memory, not a copy."""
-        if self._is_view:
-            self._contents, self._is_view = self._tensor().copy(), False
+        if is_growing(self._contents):
+            self._contents = self._tensor().copy()
+        self._is_unseen = False
         return self._tensor()
 
     def update_inplace(self, data: "Array | OrtValue") -> None:
@@ -152,6 +153,11 @@ class OrtValue:
 
 def contents_of(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: x._contents if isinstance(x, OrtValue) else x for name, x in values.items()}
+
+
+def are_fed_back(values: Mapping[str, Any]) -> bool:
+    """Whether the program passes results on without looking at them, as a decoding loop does."""
+    return any(isinstance(x, OrtValue) and x._is_unseen for x in values.values())
 
 
 def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: object = None) -> None:

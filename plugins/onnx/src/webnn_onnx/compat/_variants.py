@@ -44,8 +44,8 @@ class _Table:
 class Variants:
     """`only` is the variant for every call, where there is such a one."""
 
-    def __init__(self, context: Context, importer: Importer, *, lends_views: bool) -> None:
-        self._context, self._lends_views = context, lends_views
+    def __init__(self, context: Context, importer: Importer) -> None:
+        self._context = context
         self._signature = importer.signature
         self._selectors = selectors(importer.file.proto.graph, self._signature.inputs)
         self._selections: set[Hashable] = set()
@@ -61,10 +61,10 @@ class Variants:
             self._require_hope(outcome)
         elif self._table.has_keys:  # for calls that override an initializer or a scalar's rank
             key = self._table.key(dict.fromkeys(self._signature.inputs, np.empty(())))
-            self._table.variants[key] = Variant(context, outcome, None, lends_views)
+            self._table.variants[key] = Variant(context, outcome, None)
         else:
             importer.file.release_weights()
-            self.only, self._importer = Variant(context, outcome, None, lends_views), None
+            self.only, self._importer = Variant(context, outcome, None), None
             return
         importer.file.read_external_data()
 
@@ -101,7 +101,7 @@ class Variants:
 
     def _add(self, feed: Feed) -> Variant:
         facts, imported = self._without_selectors(feed) or self._import(self._table.facts, feed)
-        variant = Variant(self._context, imported, feed, self._lends_views)
+        variant = Variant(self._context, imported, feed)
         if facts != self._table.facts:
             self._table = _Table(self._signature.accepted.values(), facts)
         variants = self._table.variants
