@@ -249,6 +249,40 @@ def test_linear_resampling_spreads_nan_only_where_it_has_weight(context, source,
     assert_close(*computed(context, resampled, x=x))
 
 
+def test_resampling_a_free_image_spreads_nan_only_where_it_has_weight(context):
+    b = webnn.GraphBuilder()
+    image = b.input("x", [1, 2, "height", "width"])
+    model = b.model({"y": b.resample2d(image, mode="linear", scales=[2, 3])})
+    graph = context.compile(model)
+    for size in [(4, 5), (3, 7), (4, 5)]:
+        inputs = {"x": normal(1, 2, *size)}
+        inputs["x"][0, 1, 1, 2] = np.nan
+        assert_close(context.compute(graph, inputs), on_reference(model, inputs))
+
+
+@pytest.mark.parametrize(("pixel", "gain", "depth"), [(1e38, 4, 1), (1e6, 1e10, 4), (2, 3e3, 12)])
+def test_nan_that_comes_of_an_overflow_is_kept(context, pixel, gain, depth):
+    """Two channels overflow in one pixel, and the last convolution takes their difference."""
+
+    def network(b, x):
+        for _ in range(depth):
+            x = b.relu(b.conv2d(x, b.constant(np.full((2, 2, 1, 1), gain / 2, np.float32))))
+        x = b.conv2d(x, b.constant(np.float32([1, -1]).reshape(1, 2, 1, 1)))
+        return {
+            "relu": b.relu(x),
+            "clamp": b.clamp(x, min_value=0, max_value=6),
+            "pool": b.max_pool2d(x, window_dimensions=[2, 2]),
+            "resampled": b.resample2d(x, mode="linear", scales=[1, 3]),
+        }
+
+    x = np.zeros((1, 2, 4, 4), np.float32)
+    x[..., 1, 2] = pixel
+    actual, expected = computed(context, network, x=x)
+    for name, array in expected.items():
+        assert np.isnan(array).any()
+        np.testing.assert_array_equal(actual[name], array, name)
+
+
 @pytest.mark.parametrize("padding", [{"padding": [1, 2, 1, 0]}, {"auto_pad": "same-lower"}])
 @pytest.mark.parametrize("side", [4, "n"])
 def test_padding_under_a_filter_of_nan_gives_nan(context, side, padding):

@@ -15,9 +15,11 @@ Call = tuple[Mapping[str, Array], Mapping[str, Array]]
 _METRICS = {"ULP": ulp_error, "ATOL": absolute_error, "relative": relative_error}
 
 
-def _worst_position(actual: Array, expected: Array) -> tuple[int, ...]:
-    with np.errstate(invalid="ignore"):
+def _worst_position(actual: Array, expected: Array, metric: str) -> tuple[int, ...]:
+    with np.errstate(all="ignore"):
         distances = np.abs(actual.astype(np.float64) - expected.astype(np.float64))
+        if metric == "ULP" and expected.dtype.kind == "f":
+            distances = distances / np.spacing(np.abs(expected))
     distances = np.where(differing(actual, expected), distances, -1)  # NaN counts as the largest
     return tuple(map(int, np.unravel_index(distances.argmax(), expected.shape)))
 
@@ -46,7 +48,7 @@ class Tolerance:
         error = _METRICS[self.metric](actual, expected) if expected.size else 0
         if error <= allowed:
             return None
-        at = _worst_position(actual, expected)
+        at = _worst_position(actual, expected, self.metric)
         values = f"it has {actual[at]!s} for {expected[at]!s} at {list(at)}"
         return f"is off by {error:g} ({self.metric}), over {allowed:g}: {values}"
 

@@ -21,9 +21,10 @@ from webnn.backend import (
 from webnn.backend.mending import (
     QUANTIZED_PRODUCTS,
     centre_normalizations,
-    compile_keeping_nan,
+    compile_for_any_length,
     is_integer_network,
     keep_tails,
+    keeping_nan,
     mended,
     split_long_sums,
     watching_activations,
@@ -49,7 +50,7 @@ _CPU_CACHE_MAX_BYTES_PER_NODE = 256 << 10
 
 _CPU_KEPT_KERNELS = 512  # of each kind. Each new shape adds some, and 5,000 would take gigabytes.
 
-_CPU_MENDS = (
+_SUMS = (
     split_long_sums,
     centre_normalizations(ops.layer_normalization, ops.instance_normalization),
 )
@@ -91,12 +92,14 @@ class OpenVinoDevice(OpenDevice):
         return reason
 
     def compile(self, subgraph: Subgraph) -> Executable:
-        kind = self._device.type
-        tails = [] if kind == "npu" or self._options.precision == "fast" else [_TAILS]
-        if kind != "cpu":
-            return self._executable(mended(subgraph, self.check, *tails))
-        mends, watched = [*tails, *_CPU_MENDS], watching_activations(self._on_cpu, self.check)
-        return compile_keeping_nan(subgraph, self.check, mends, _MISHANDLING_NAN, watched)
+        if self._device.type == "npu":  # the mends need the range and the digits of float32
+            return self._executable(subgraph)
+        is_cpu = self._device.type == "cpu"
+        tails = [] if self._options.precision == "fast" else [_TAILS]
+        subgraph = mended(subgraph, self.check, *tails, *_SUMS)
+        plain = watching_activations(self._on_cpu, self.check) if is_cpu else self._executable
+        compile = keeping_nan(plain, self.check, _MISHANDLING_NAN, widens_float16=is_cpu)
+        return compile_for_any_length(subgraph, self.check, compile)
 
     def _on_cpu(self, subgraph: Subgraph) -> Executable:
         def narrow() -> Executable:

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
 
-from webnn._model import Value, resized_nodes
 from webnn._protocol.backend import Executable
 from webnn._protocol.lowering import Objection
 from webnn._protocol.subgraph import Subgraph
 from webnn._types import Array
-from webnn._types.dim import substitution
 from webnn._types.size_program import SizeProgram
-from webnn.backend.mending._rewriting import mended
+from webnn.backend.mending._rewriting import Compile, Sizes, bound, mended
 from webnn.backend.mending._sums import excess_terms, split_free_sums, split_long_sums
-
-Compile: TypeAlias = Callable[[Subgraph], Executable]
-Sizes: TypeAlias = Mapping[str, int]
 
 
 class _ByLength(Executable):
@@ -36,16 +30,6 @@ class _ByLength(Executable):
         self._usual.run(inputs, outputs)
 
 
-def _bound(subgraph: Subgraph, sizes: Sizes) -> Subgraph:
-    resize = substitution(sizes.__getitem__)
-    new: dict[Value | None, Value] = {
-        x: Value(tuple(map(resize, x.shape)), x.data_type) for x in subgraph.inputs
-    }
-    nodes = tuple(resized_nodes(subgraph.nodes, new, resize))
-    inputs, outputs = (tuple(new[x] for x in side) for side in (subgraph.inputs, subgraph.outputs))
-    return Subgraph(inputs, outputs, nodes)
-
-
 def compile_for_any_length(subgraph: Subgraph, check: Objection, compile: Compile) -> Executable:
     """Compile a subgraph that has been through `split_long_sums`.
 
@@ -58,7 +42,7 @@ def compile_for_any_length(subgraph: Subgraph, check: Objection, compile: Compil
         return _ByLength(compile(graph), excess, other) if excess else compile(graph)
 
     def for_one_size(sizes: Sizes) -> Executable:
-        return compile(mended(_bound(subgraph, sizes), check, split_long_sums))
+        return compile(mended(bound(subgraph, sizes), check, split_long_sums))
 
     @functools.cache
     def in_blocks() -> Executable:

@@ -1,17 +1,16 @@
 """NaN where it belongs.
 
 The kernels of relu, clamp, max pooling, reduce_max and reduce_min may drop it. That of linear
-resampling may spread it to neighbours whose weight is 0.
+resampling may spread it to neighbours whose weight is 0. The forms that mend this need a `min` and
+a `max` that keep NaN.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from webnn import ops
 from webnn._model import Node, Value
@@ -21,67 +20,17 @@ from webnn._protocol.subgraph import Subgraph
 from webnn._types import FLOATS, Array
 from webnn.backend._pieces import decompose
 from webnn.backend.mending._integers import is_one_step
-from webnn.backend.mending._lengths import compile_for_any_length
-from webnn.backend.mending._rewriting import Mend, accepts, mended, spelled
-from webnn.backend.mending._sums import split_long_sums
+from webnn.backend.mending._magnitudes import Bounds
+from webnn.backend.mending._rewriting import Compile, Mend, Sizes, accepts, bound, mended, spelled
+from webnn.backend.mending._watching import Watch, compile_watched
 
 if TYPE_CHECKING:
     from webnn import GraphBuilder, Operand
 
 _CLAMPS = (ops.relu, ops.clamp)
 _CONVOLUTIONS = (ops.conv2d, ops.conv_transpose2d)
-# These make NaN or an infinity of ordinary numbers.
-_PARTIAL = (ops.div, ops.reciprocal, ops.pow, ops.sqrt, ops.log, ops.exp, ops.reduce_log_sum)
-
-
-def _is_finite(array: Array) -> bool:
-    """By the bits, which takes no memory and is fast for float16 too."""
-    signed, unsigned = f"i{array.itemsize}", f"u{array.itemsize}"
-    high, low = np.array([np.inf, -np.inf], array.dtype).view(unsigned).tolist()
-    return bool(
-        array.view(signed).max(initial=0) < high and array.view(unsigned).max(initial=0) < low
-    )
-
-
-def _stays_finite(node: Node) -> bool:
-    """Whether finite operands give a finite result, short of overflow."""
-    if node.operator is ops.div and (divisor := node.inputs[1].constant) is not None:
-        return bool(divisor.all())
-    if node.operator is ops.pad:
-        return math.isfinite(node.options.value)
-    return node.operator not in _PARTIAL
-
-
-def _interpolates(node: Node) -> bool:
-    is_linear = node.operator is ops.resample2d and node.options.mode == "linear"
-    return is_linear and node.output.data_type in FLOATS
-
-
-def _finite_layers(subgraph: Subgraph) -> dict[Value, ops.Operator]:
-    """Those that finite inputs leave finite.
-
-    They are linear resamplings, and the activations and pools of a convolutional network.
-    """
-    doubtful: set[Value] = set()
-    convolved: set[Value] = set()
-    layers: dict[Value, ops.Operator] = {}
-    if not any(node.operator in _CONVOLUTIONS or _interpolates(node) for node in subgraph.nodes):
-        return layers
-    for value in subgraph.constants:
-        assert value.constant is not None
-        if value.data_type in FLOATS and not _is_finite(value.constant):
-            doubtful.add(value)
-    for node in subgraph.nodes:
-        if not (_stays_finite(node) and doubtful.isdisjoint(node.inputs)):
-            doubtful.update(node.outputs)
-            continue
-        if _interpolates(node):
-            layers[node.output] = node.operator
-        if node.operator in _CONVOLUTIONS or not convolved.isdisjoint(node.inputs):
-            convolved.update(node.outputs)
-            if node.operator in (*_CLAMPS, ops.max_pool2d):
-                layers[node.output] = node.operator
-    return layers
+_LARGEST_USUAL = 2.0**30  # of an input's elements, and of the norm of a watched tensor
+_KEPT_SIZES = 8
 
 
 def _of_dequantized(subgraph: Subgraph) -> set[Value]:
@@ -101,67 +50,111 @@ def _with_nan(b: GraphBuilder, node: Node, x: Operand) -> Operand:
     return y - b.min(add_up(b.abs(x), **node.options), 0)
 
 
-def _gathered(node: Node, check: Objection) -> list[Node] | None:
-    """The positions in a free image are int64, which not every engine has."""
-    pieces = decompose(node)
-    return pieces if all(accepts(check, each) for each in pieces) else None
+def _at_fault(subgraph: Subgraph, faulty: Collection[ops.Operator]) -> set[Node]:
+    finite = _of_dequantized(subgraph)
+    return {
+        node
+        for node in subgraph.nodes
+        if node.operator in faulty
+        and node.output.data_type in FLOATS
+        and node.output not in finite
+        and (node.operator is not ops.resample2d or node.options.mode == "linear")
+    }
 
 
-def _keep_nan(
-    operators: Collection[ops.Operator], spared: Collection[Value], check: Objection
-) -> Mend:
+def _layers(subgraph: Subgraph) -> set[Node]:
+    """Resamplings, and the activations and pools of a convolutional network.
+
+    Their exact forms would slow such a network by up to a quarter.
+    """
+    convolved: set[Value] = set()
+    layers = set()
+    for node in subgraph.nodes:
+        if node.operator in _CONVOLUTIONS or not convolved.isdisjoint(node.inputs):
+            convolved.update(node.outputs)
+        is_layer = node.operator in (*_CLAMPS, ops.max_pool2d) and node.output in convolved
+        if is_layer or node.operator is ops.resample2d:
+            layers.add(node)
+    return layers
+
+
+def _exact_forms(nodes: Collection[Node]) -> Callable[[Node], list[Node] | None]:
     def pieces(node: Node) -> list[Node] | None:
-        y = node.output
-        if node.operator not in operators or y.data_type not in FLOATS or y in spared:
+        if node not in nodes:
             return None
-        if node.operator is ops.resample2d:
-            return _gathered(node, check) if _interpolates(node) else None
-        return decompose(node) if node.operator in _CLAMPS else spelled(node, _with_nan)
+        is_decomposed = node.operator in (*_CLAMPS, ops.resample2d)
+        return decompose(node) if is_decomposed else spelled(node, _with_nan)
 
-    return Mend(lambda subgraph: pieces)
+    return pieces
 
 
-class _Guarded(Executable):
-    """`quick` for finite inputs, and for others what `careful` compiles when they first come."""
+def keep_nan(*faulty: ops.Operator) -> Mend:
+    """Give these operators their exact forms, except in the layers of a network."""
+    return Mend(lambda subgraph: _exact_forms(_at_fault(subgraph, faulty) - _layers(subgraph)))
 
-    def __init__(
-        self, quick: Executable, careful: Callable[[], Executable], inputs: Sequence[Value]
-    ) -> None:
-        self.reentrant = quick.reentrant
-        self._quick, self._careful = quick, functools.cache(careful)
-        self._inputs = inputs
-        self._floats = [index for index, value in enumerate(inputs) if value.data_type in FLOATS]
 
-    def at(self, sizes: Mapping[str, int]) -> Executable:
-        return _Guarded(self._quick.at(sizes), lambda: self._careful().at(sizes), self._inputs)
+def _watch(subgraph: Subgraph, layers: Collection[Node], widens_float16: bool) -> Watch:
+    """Under this watch, none of `layers` reads NaN or an infinity.
+
+    Bounds grow from layer to layer. A tensor is watched where its bound would allow an overflow,
+    and the bounds start again from there.
+    """
+    inputs = [x for x in subgraph.inputs if x.data_type in FLOATS]
+    bounds, watched = Bounds(widens_float16=widens_float16), []
+    bounds.update(dict.fromkeys(inputs, _LARGEST_USUAL))
+    for node in subgraph.nodes:
+        if node in layers and bounds[x := node.inputs[0]] == math.inf:
+            watched.append(x)
+            bounds[x] = _LARGEST_USUAL
+        bounds.derive(node)
+    return Watch(inputs, watched, ops.reduce_l2, _LARGEST_USUAL)
+
+
+class _ForEachSize(Executable):
+    def __init__(self, subgraph: Subgraph, compile: Compile) -> None:
+        self._subgraph, self._compile = subgraph, compile
+        self._compiled = functools.lru_cache(_KEPT_SIZES)(self._bound)
+
+    def _bound(self, *sizes: tuple[str, int]) -> Executable:
+        return self._compile(bound(self._subgraph, dict(sizes)))
+
+    def at(self, sizes: Sizes) -> Executable:
+        return self._compiled(*sizes.items())
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        is_finite = all(_is_finite(inputs[index]) for index in self._floats)
-        (self._quick if is_finite else self._careful()).run(inputs, outputs)
+        self.at({}).run(inputs, outputs)
 
 
-def compile_keeping_nan(
-    subgraph: Subgraph,
+def _needs_sizes(node: Node, check: Objection) -> bool:
+    """The positions in a free image are int64, which not every engine has."""
+    is_free_image = node.operator is ops.resample2d and not node.is_fixed
+    return is_free_image and not all(accepts(check, each) for each in decompose(node))
+
+
+def keeping_nan(
+    compile: Compile,
     check: Objection,
-    mends: Sequence[Mend],
     faulty: Collection[ops.Operator],
-    compile: Callable[[Subgraph], Executable],
-) -> Executable:
-    """Compile the subgraph after `mends`, for an engine whose kernels for `faulty` mishandle NaN.
+    *,
+    widens_float16: bool = False,
+) -> Compile:
+    """As `compile`, for an engine whose kernels for `faulty` mishandle NaN.
 
-    Its `min` and `max` must keep NaN. The forms that do so would slow a convolutional network by
-    up to a quarter, so its layers get them only in a second executable, for inputs that need it.
-    With `split_long_sums` among the mends, sums of a free length are accurate at every size.
+    The layers of a network get their exact forms only in a second executable, for the calls in
+    which NaN could reach them.
     """
 
-    finite = _of_dequantized(subgraph)
+    def careful(subgraph: Subgraph) -> Executable:
+        nodes = _at_fault(subgraph, faulty)
+        if any(_needs_sizes(node, check) for node in nodes):
+            return _ForEachSize(subgraph, careful)
+        return compile(mended(subgraph, check, Mend(lambda _: _exact_forms(nodes))))
 
-    def sparing(spared: Collection[Value]) -> Executable:
-        graph = mended(subgraph, check, *mends, _keep_nan(faulty, {*spared, *finite}, check))
-        if split_long_sums in mends:
-            return compile_for_any_length(graph, check, compile)
-        return compile(graph)
+    def keeping(subgraph: Subgraph) -> Executable:
+        quick = mended(subgraph, check, keep_nan(*faulty))
+        if not (layers := _at_fault(subgraph, faulty) & _layers(subgraph)):
+            return compile(quick)
+        watch = _watch(subgraph, layers, widens_float16)
+        return compile_watched(quick, watch, check, compile, lambda: careful(subgraph))
 
-    layers = {y for y, operator in _finite_layers(subgraph).items() if operator in faulty} - finite
-    quick = sparing(layers)
-    return _Guarded(quick, lambda: sparing(()), subgraph.inputs) if layers else quick
+    return keeping

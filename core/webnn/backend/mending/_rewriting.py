@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
-from webnn._model import Node
+from webnn._model import Node, Value, resized_nodes
+from webnn._protocol.backend import Executable
 from webnn._protocol.lowering import Objection
 from webnn._protocol.subgraph import Subgraph
-from webnn._types.dim import UnknownSize
+from webnn._types.dim import UnknownSize, substitution
 from webnn.backend._pieces import decompose
 from webnn.ops import PRIMITIVES, Operator
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 # Called as `form(builder, node, *operands)`, with float16 operands widened to float32.
 Form: TypeAlias = Callable[..., "Operand"]
+Compile: TypeAlias = Callable[[Subgraph], Executable]
+Sizes: TypeAlias = Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,13 @@ def accepts(check: Objection, node: Node) -> bool:
         return False
 
 
-def _accepted(nodes: list[Node], check: Objection) -> Iterator[Node]:
+def accepted(nodes: list[Node], check: Objection) -> Iterator[Node]:
+    """The nodes, with the pieces of each one that `check` declines."""
     for node in nodes:
         if node.operator in PRIMITIVES or accepts(check, node):
             yield node
         else:
-            yield from _accepted(decompose(node), check)
+            yield from accepted(decompose(node), check)
 
 
 def mended(subgraph: Subgraph, check: Objection, *mends: Mend) -> Subgraph:
@@ -69,8 +73,19 @@ def mended(subgraph: Subgraph, check: Objection, *mends: Mend) -> Subgraph:
             if (pieces := pieces_of(node)) is None:
                 nodes.append(node)
             elif mend.repeats:
-                pending += reversed(list(_accepted(pieces, check)))
+                pending += reversed(list(accepted(pieces, check)))
             else:
-                nodes += _accepted(pieces, check)
+                nodes += accepted(pieces, check)
         subgraph = replace(subgraph, nodes=tuple(nodes))
     return subgraph
+
+
+def bound(subgraph: Subgraph, sizes: Sizes) -> Subgraph:
+    """The subgraph with these sizes for its named dimensions."""
+    resize = substitution(sizes.__getitem__)
+    new: dict[Value | None, Value] = {
+        x: Value(tuple(map(resize, x.shape)), x.data_type) for x in subgraph.inputs
+    }
+    nodes = tuple(resized_nodes(subgraph.nodes, new, resize))
+    inputs, outputs = (tuple(new[x] for x in side) for side in (subgraph.inputs, subgraph.outputs))
+    return Subgraph(inputs, outputs, nodes)

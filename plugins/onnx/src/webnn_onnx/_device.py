@@ -10,8 +10,10 @@ from webnn.backend import Executable, Node, OpenDevice, Subgraph, decompose
 from webnn.backend.mending import (
     Mend,
     centre_normalizations,
-    compile_keeping_nan,
+    compile_for_any_length,
     keep_tails,
+    keeping_nan,
+    mended,
     split_long_sums,
     watching_activations,
 )
@@ -100,8 +102,10 @@ class CpuDevice(OpenDevice):
     def compile(self, subgraph: Subgraph) -> Executable:
         subgraph = self._kernels.with_fusions(subgraph, self.check)
         session = partial(self._session, dialect=self._kernels.dialect(subgraph))
-        mends, watched = _cpu_mends(self._exact), watching_activations(session, self.check)
-        return compile_keeping_nan(subgraph, self.check, mends, _MISHANDLING_NAN, watched)
+        watched = watching_activations(session, self.check)
+        subgraph = mended(subgraph, self.check, *_cpu_mends(self._exact))
+        compile = keeping_nan(watched, self.check, _MISHANDLING_NAN)
+        return compile_for_any_length(subgraph, self.check, compile)
 
     def _session(self, subgraph: Subgraph, dialect: Dialect) -> Executable:
         session = Session(subgraph, CPU_PROVIDER, {}, session_options(self._threads), dialect)
