@@ -22,6 +22,7 @@ from webnn._system.errors import NotSupportedError, OperationError, ValidationEr
 from webnn._system.machine import require_memory
 from webnn._system.process import inheritables
 from webnn._types import Array
+from webnn._types.json_fields import damaged, field, parse_json, rows
 
 FORMAT_VERSION = 1
 MAGIC = b"\x89WNNC\r\n\n"
@@ -103,10 +104,10 @@ class Archive:
         inheritables.add(self)
         self.index = self._read_index()
         """What the writer's `finish` was given, with the table of the parts."""
-        self._parts: list[tuple[int, str, str]] = self.index["parts"]
+        self._parts: list[tuple[int, str, str]] = rows(self.index, "parts", int, str, str)
         self._starts = list(accumulate((part[0] for part in self._parts), initial=_HEADER.size))
         if self._starts[-1] != self._end or any(part[0] < 0 for part in self._parts):
-            raise ValidationError("it is damaged: its parts do not add up to its size")
+            raise damaged("its parts do not add up to its size")
         self._unchecked = set(range(len(self._parts)))
         self._shared = weakref.WeakValueDictionary[int, Array]()
 
@@ -119,12 +120,12 @@ class Archive:
             raise ValidationError("it is empty, damaged or no compiled file")
         _, self._end, length, checksum = _HEADER.unpack(header)
         if self._end + length != (size := self._file.seek(0, os.SEEK_END)):
-            raise ValidationError(f"it is damaged: it has {size} bytes, not {self._end + length}")
+            raise damaged(f"it has {size} bytes, not {self._end + length}")
         self._file.seek(self._end)
         if hashlib.sha256(text := self._file.read()).digest() != checksum:
-            raise ValidationError("it is damaged: its index does not match its checksum")
-        index = json.loads(text)
-        if (version := index["format_version"]) != FORMAT_VERSION:
+            raise damaged("its index does not match its checksum")
+        index = parse_json(text, "its index")
+        if (version := field(index, "format_version", int)) != FORMAT_VERSION:
             raise NotSupportedError(
                 f"it has format version {version}, and this webnn reads up to {FORMAT_VERSION}; "
                 "upgrade webnn"
@@ -161,6 +162,8 @@ class Archive:
 
     def size(self, number: int) -> int:
         """The length of a part, in bytes."""
+        if not 0 <= number < len(self._parts):
+            raise damaged(f"it refers to part {number}, and has {len(self._parts)}")
         return self._parts[number][0]
 
     def array(self, number: int) -> Array:
