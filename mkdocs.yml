@@ -3,6 +3,7 @@ site_description: The W3C WebNN API for Python
 strict: true
 use_directory_urls: false  # so that site/index.html also opens without a server
 hooks: [docs/site_hooks.py]
+extra_css: [site.css]
 exclude_docs: |
   *.py
   __pycache__/
@@ -30,6 +31,7 @@ theme:
       scheme: slate
 
 markdown_extensions:
+  - md_in_html
   - pymdownx.highlight
   - pymdownx.superfences
   - toc:
@@ -42,12 +44,12 @@ nav:
       - start/speed-up-onnxruntime.md
       - start/build-a-graph.md
       - start/write-a-backend.md
+      - examples.md
       - Coming from another tool:
           - ONNX Runtime: guides/onnxruntime.md
           - OpenCV: guides/opencv.md
           - LiteRT: guides/litert.md
           - WebNN in JavaScript: guides/javascript.md
-      - examples.md
   - User guide:
       - Run models:
           - models.md
@@ -110,6 +112,8 @@ nav:
           - webnn.testing: reference/testing.md
       - Plugins:
           - webnn_onnx: reference/onnx.md
+          - webnn_onnx.compat: reference/compat.md
+          - webnn_torch: reference/torch.md
           - webnn_opencv: reference/opencv.md
           - Other plugins: reference/plugins.md
   - Changes: repository/CHANGELOG.md

@@ -13,10 +13,13 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from stand_in_reference import stand_in_page
+
 from webnn import GraphBuilder, ops
 from webnn._cli import _parser
 
-LISTING = Path(__file__).resolve().parents[1] / "tests" / "robustness" / "public_api.txt"
+ROOT = Path(__file__).resolve().parents[1]
+LISTING = ROOT / "tests" / "robustness" / "public_api.txt"
 WIDTH = 80
 
 # For each file: its title, its introduction, and its names. A module stands for all that it has.
@@ -75,8 +78,7 @@ PAGES = {
     "onnx.md": (
         "webnn_onnx",
         "This plugin [reads ONNX files](../onnx.md), and other backends can [build on its use of "
-        "ONNX Runtime](../onnxruntime.md). `webnn_onnx.compat` has ONNX Runtime's own names, which "
-        "[the stand-in's page](../stand-in.md) lists.",
+        "ONNX Runtime](../onnxruntime.md). The stand-in has [a page of its own](compat.md).",
         "webnn_onnx webnn_onnx.runtime",
     ),
     "opencv.md": (
@@ -94,8 +96,9 @@ PAGES = {
 }
 
 INDEX_TEXT = """These pages list the public names, with the docstrings that `help()` shows. Their
-examples assume `import webnn` and `import numpy as np`. [PyTorch](../pytorch.md) describes
-`webnn_torch.export`."""
+examples assume `import webnn` and `import numpy as np`."""
+TORCH_TEXT = """This plugin [runs PyTorch modules](../pytorch.md). `torch.compile(module,
+backend="webnn")` needs no import of it."""
 COMMANDS_TEXT = """This page lists the arguments of each command, as `--help` does.
 [The command line](../command-line.md) shows them at work."""
 
@@ -346,8 +349,9 @@ def argument_list(parser):
     lines = []
     for each in arguments(parser):
         flags = ", ".join(f"`{flag}`" for flag in each.option_strings or [each.dest.upper()])
+        flags += f" `{each.metavar}`" if each.option_strings and each.metavar else ""
         choices = f" ({', '.join(f'`{c}`' for c in each.choices)})" if each.choices else ""
-        lines.append(f"- {flags}{choices}" + (f": {each.help % vars(each)}" if each.help else ""))
+        lines.append(f"- {flags}{choices}: {each.help % vars(each)}")
     return ["\n".join(lines)] if lines else []
 
 
@@ -359,15 +363,27 @@ def commands_page():
     return parts
 
 
+def torch_page():
+    """It is read from the source, since the manual is built without PyTorch."""
+    source = (ROOT / "plugins/torch/src/webnn_torch/_export.py").read_text("utf-8")
+    (node,) = (each for each in ast.parse(source).body if getattr(each, "name", "") == "export")
+    arguments = re.split(r", (?=\*|\w+:)", ast.unparse(node.args).replace("=", " = "))
+    header = call("webnn_torch.export", arguments, f" -> {ast.unparse(node.returns)}")
+    return ["# webnn_torch", TORCH_TEXT, "## `webnn_torch.export`", header, ast.get_docstring(node)]
+
+
 def index_page():
     rows = [
         [f"[{title}]({file})", ", ".join(f"`{name}`" for name in names.split())]
         for file, (title, _, names) in PAGES.items()
     ]
+    rows.append(["[webnn_onnx.compat](compat.md)", "The stand-in for ONNX Runtime"])
+    rows.append(["[webnn_torch](torch.md)", "`webnn_torch.export`"])
     rows.append(["[Commands](commands.md)", "The arguments of the `webnn` command"])
     return ["# API reference", INDEX_TEXT, table(["Page", "Names"], rows)]
 
 
 def reference_pages():
     pages = {file: page(file) for file in PAGES}
+    pages |= {"compat.md": stand_in_page(), "torch.md": torch_page()}
     return {"index.md": index_page(), **pages, "commands.md": commands_page()}

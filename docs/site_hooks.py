@@ -16,6 +16,9 @@ ROOT = DOCS.parent
 LINK = re.compile(r"(?<=\]\()(?!\w+:)[\w./-]+(?=[#)])")
 FOREIGN = re.compile(r"<(?:script|link|img|iframe)\b[^>]*\b(?:src|href)=\"((?:https?:)?//[^\"]*)")
 FENCE_OR_NESTED_ITEM = re.compile(r"^(`{3,}).*?^\1|^  - ", re.S | re.M)
+# Two samples in a row, each after a paragraph that starts in bold, as the guides have them.
+SAMPLE = r"^\*\*(?:.+\n)+\n```\w+\n(?:(?!```).*\n)*```\n"
+PAIR = re.compile(rf"{SAMPLE}\n{SAMPLE}", re.M)
 IMAGES = (".png", ".jpg", ".svg")
 
 log = logging.getLogger("mkdocs.site_hooks")
@@ -70,7 +73,10 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, page, config, files):
-    """GitHub nests a list by two spaces, and Python-Markdown only by four."""
+    if page.file.src_uri.startswith("guides/"):
+        page.meta["hide"] = ["toc"]  # the second column needs its room
+        markdown = PAIR.sub(r'<div class="side-by-side" markdown>\n\n\g<0>\n</div>\n', markdown)
+    # GitHub nests a list by two spaces, and Python-Markdown only by four.
     return FENCE_OR_NESTED_ITEM.sub(lambda match: match[0] if match[1] else "    - ", markdown)
 
 

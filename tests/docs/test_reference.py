@@ -1,3 +1,4 @@
+import ast
 import doctest
 import inspect
 import pkgutil
@@ -9,6 +10,7 @@ import pytest
 from api_reference import LISTING, docstring, is_special, listed, original
 
 import webnn
+from webnn_onnx import compat
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "reference"
 PAGES = {page.name: page.read_text("utf-8") for page in sorted(REFERENCE.glob("*.md"))}
@@ -34,6 +36,17 @@ def test_every_public_name_is_in_the_reference():
 
     assert len(listed()) > 500
     assert [name for name in listed() if not is_there(name)] == []
+
+
+def test_the_stand_ins_names_are_in_the_reference():
+    names = [*compat.__all__, "NotImplemented", "run", "intra_op_num_threads", "ORT_ENABLE_ALL"]
+    assert [name for name in names if not re.search(f"`{name}[`(]", PAGES["compat.md"])] == []
+
+
+def test_the_pytorch_plugins_names_are_in_the_reference():
+    source = (REFERENCE.parents[1] / "plugins/torch/src/webnn_torch/__init__.py").read_text("utf-8")
+    names = ast.literal_eval(source.partition("__all__ = ")[2])
+    assert [name for name in names if f"webnn_torch.{name}" not in SECTIONS] == []
 
 
 def test_every_argument_of_a_command_is_in_the_reference():

@@ -35,12 +35,17 @@ def _numbers(text: str) -> list[float]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("images", type=Path, nargs="+", metavar="IMAGE")
+    add("images", type=Path, nargs="+", metavar="IMAGE", help="a photo; there may be several")
     add("--model", default="resnet18", help=f"a file, or {', '.join(NETWORKS)} (default: resnet18)")
     add("--weights", type=Path, help="a safetensors file, or a folder of NAME.npy files")
     add("--labels", type=Path, help="a UTF-8 text file with one class name on each line")
     add("--layout", choices=_LAYOUTS, help="default: nchw, or the one that a model's file has")
-    add("--channel-order", choices=("rgb", "bgr"), default="rgb")
+    add(
+        "--channel-order",
+        choices=("rgb", "bgr"),
+        default="rgb",
+        help="the order of the colours that the model expects (default: rgb)",
+    )
     for name in ("mean", "std"):
         meaning = f"the {name} of pixels scaled to 0..1: one number, or three in --channel-order"
         add(f"--{name}", type=_numbers, nargs="+", help=f"{meaning} (default: ImageNet's)")

@@ -19,7 +19,9 @@ def _entry(text: str) -> tuple[str, str]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_files.add_model(parser, "IN")
-    parser.add_argument("target", type=Path, metavar="OUT")
+    parser.add_argument(
+        "target", type=Path, metavar="OUT", help="the file to write; its suffix names the format"
+    )
     parser.add_argument(
         "--metadata",
         type=_entry,

@@ -77,13 +77,28 @@ def add_trust(parser: argparse.ArgumentParser) -> None:
 
 
 def add_precision(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--precision", choices=("default", "exact", "fast"), default="default")
+    parser.add_argument(
+        "--precision",
+        choices=("default", "exact", "fast"),
+        default="default",
+        help="fast allows 16-bit arithmetic for float32, and exact forbids it even on an NPU",
+    )
 
 
 def add_context(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("choosing a device")
-    group.add_argument("--device-type", choices=("default", *DEVICE_TYPES), default="default")
-    group.add_argument("--power-preference", choices=list(PREFERENCES), default="default")
+    group.add_argument(
+        "--device-type",
+        choices=("default", *DEVICE_TYPES),
+        default="default",
+        help="the kind of device; without one, the next best is used, with a warning",
+    )
+    group.add_argument(
+        "--power-preference",
+        choices=list(PREFERENCES),
+        default="default",
+        help="low-power tries an NPU first, and the others a discrete GPU",
+    )
     group.add_argument("--backend", help="a backend's name, as in `webnn devices`")
     group.add_argument("--device", help="a device's id, as in `webnn devices`")
     group.add_argument(
