@@ -114,6 +114,12 @@ def _grouped(graph: Rewriter, key: Value, value: Value, label: str) -> tuple[Val
     return (fewer_keys, fewer_values) if is_alike and fewer_keys is not key else None
 
 
+def _have_same_batch(query: Value, key: Value, value: Value) -> bool:
+    """A `matmul` broadcasts any outer axis, and the operator only a single head of keys."""
+    batch, heads = query.shape[:2]
+    return key.shape[:2] == value.shape[:2] and key.shape[:2] in ((batch, heads), (batch, 1))
+
+
 class Attention(Recognizer):
     operators = (ops.attention,)
 
@@ -153,6 +159,8 @@ class Attention(Recognizer):
         query, key, value = (
             reshaped(graph, x, (1,) * (4 - x.rank) + x.shape, label) for x in (query, key, value)
         )
+        if not _have_same_batch(query, key, value):
+            return None
         key, value = _grouped(graph, key, value, label) or (key, value)
 
         mask, options = masking

@@ -56,7 +56,8 @@ def _rule(graph: Rewriter, node: Node) -> Sequence[Value] | None:
     if node.operator is ops.range:
         return None
     x = node.inputs[0]
-    if node.operator in _NEUTRAL_AT_EQUAL_SHAPE and node.output.descriptor == x.descriptor:
+    is_neutral = node.operator in _NEUTRAL_AT_EQUAL_SHAPE and len(node.outputs) == 1
+    if is_neutral and node.output.descriptor == x.descriptor:
         return [x]
     if node.operator is ops.reshape and graph.producer(x, ops.reshape):
         return [reshaped(graph, x, node.output.shape, node.label)]

@@ -53,7 +53,8 @@ class Recognizer(ABC):
 
     def _rule(self, _: Rewriter, node: Node) -> Sequence[Value] | None:
         result = self.replacement(node)
-        if result is None:
+        # The pattern may broadcast a free size of 1, which the operator would take for a mistake.
+        if result is None or result.shape != node.output.shape:
             return None
         self._has_found = True
         return [result]

@@ -127,7 +127,7 @@ class RotaryEmbedding(Recognizer):
                 if terms != {frozenset((y, cos)), frozenset((x, sin))}:
                     continue
                 whole = _parted(self.graph, _Pairs(x, y, turned.interleaved))
-                if whole and cos.shape[-1:] == x.shape[-1:]:
+                if whole and cos.shape[-1:] == x.shape[-1:] and sin.shape == cos.shape:
                     return self._emit(node, whole, cos, sin, turned.interleaved)
         return None
 

@@ -48,6 +48,8 @@ class ScaledSums(Recognizer):
     def _scaled(self, product: Node, x_scale: Value, w_scale: Value) -> Value | None:
         x, w, _, x_zero, _, w_zero, *_ = product.operands
         assert x and w
+        if not all(each.is_fixed for each in (w_scale, x_zero, w_zero) if each):
+            return None
         rank, (in_result, in_weights) = product.output.rank, _feature_axes(product)
         aligned = (1,) * (rank - w_scale.rank) + w_scale.shape
         if w_scale.data_type != "float32" or aligned != along(in_result, w_scale.size, rank):

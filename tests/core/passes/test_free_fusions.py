@@ -113,3 +113,70 @@ def test_the_fusion_is_kept(function, last):
     assert operators(model)[-len(last) :] == last == fixed[-len(last) :]
     if function not in (rotary_embedding, masked_attention):  # their tables are no constants
         assert operators(model) == fixed
+
+
+def one_memory_for_all_queries(b, x):
+    return attention(b, x, b.constant(normal(1, 4, 5, 8)))
+
+
+def one_query_for_all_keys(b, x):
+    return attention(b, b.constant(normal(1, 4, 5, 8)), x)
+
+
+def one_head_of_queries(b, x):
+    keys = b.transpose(x, permutation=[1, 0, 2, 3])
+    return attention(b, b.constant(normal(4, 1, 5, 8)), keys)
+
+
+def _rotated(b, x, cos, sin):
+    first, second = b.split(x, 2, axis=3)
+    return b.concat([first * cos - second * sin, second * cos + first * sin], 3)
+
+
+def one_input_for_all_angles(b, x):
+    return _rotated(b, x[:1], *b.split(x, 2, axis=3))
+
+
+def one_sine_for_all_cosines(b, x):
+    return _rotated(b, x, b.cos(x[..., :4]), b.constant(normal(1, 4, 5, 4)))
+
+
+def one_product_for_all_biases(b, x):
+    return _between_quantizations(b, x[:1], lambda rows, weights: rows @ weights + x, 8, 8)
+
+
+def a_zero_point_for_each_batch(b, x):
+    integers, scale, _ = ops.dynamic_quantize(b, x)
+    weights = b.constant((normal(8, 3) * 2).astype("int8"))
+    sums = ops.quantized_matmul(b, integers, weights, a_zero_point=integers[:, :1, :1, :1])
+    return b.cast(sums, "float32") * (scale * 0.5)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        one_memory_for_all_queries,
+        one_query_for_all_keys,
+        one_head_of_queries,
+        one_input_for_all_angles,
+        one_sine_for_all_cosines,
+        one_product_for_all_biases,
+        a_zero_point_for_each_batch,
+    ],
+)
+def test_a_fusion_does_not_take_a_free_size_for_1(function):
+    b = webnn.GraphBuilder()
+    x = b.input("x", [webnn.Dim("others") + 1, 4, 5, 8])
+    original, inputs = b.model({"y": function(b, x)}), {"x": normal(3, 4, 5, 8)}
+    model = simplified(original, KEEPS_ALL)
+    assert_valid(model)
+    assert_close(on_reference(model, inputs), on_reference(original, inputs))
+
+
+def test_a_split_stays_if_only_its_first_part_is_the_whole():
+    b = webnn.GraphBuilder()
+    x, none = b.input("x", ["all"]), b.input("none", ["none"])
+    whole, rest = b.split(x, [*x.shape, *none.shape])
+    model = simplified(b.model({"whole": -whole, "rest": rest + none}))
+    results = on_reference(model, {"x": [1, 2], "none": []})
+    assert (results["whole"].tolist(), results["rest"].tolist()) == ([-1, -2], [])
