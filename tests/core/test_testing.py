@@ -10,7 +10,7 @@ from graphs import cases_by_operator
 
 import webnn
 from webnn import ops
-from webnn.testing import Tolerance, generated_cases, load_cases, relative_error, run_cases
+from webnn.testing import Case, Tolerance, generated_cases, load_cases, relative_error, run_cases
 
 
 def cases_of(*names):
@@ -132,6 +132,35 @@ def test_constant_folding_does_not_do_the_backends_work(tmp_path):
     assert (result.name, result.outcome) == ("clamp: upper bound", "native")
     (part,) = backend.compiled
     assert (part.nodes[0].operator, len(part.inputs)) == (ops.clamp, 1)
+
+
+def test_a_case_file_may_compute_from_plain_numbers(tmp_path):
+    operators = [
+        {"name": "add", "arguments": [{"a": 2.0}, {"b": 3.0}], "outputs": ["five"]},
+        {
+            "name": "min",
+            "arguments": [{"a": {"operand": "x"}}, {"b": {"operand": "five"}}],
+            "outputs": ["y"],
+        },
+    ]
+    assert run_cases("reference", written(tmp_path, operators=operators)).counts["native"] == 1
+
+
+@pytest.mark.parametrize(("kind", "outcome"), [("cpu", "native"), ("npu", "fallback")])
+def test_a_step_on_the_host_is_a_fallback_off_the_cpu(b, kind, outcome):
+    model = b.model({"y": b.neg(ops.random(b, shape=[2])) * 0 + b.input("x", [2])})
+    case = Case("host", lambda: (model, {"x": np.float32([1, 2])}, {"y": np.float32([1, 2])}))
+    report = run_cases(FakeBackend(kinds=[kind]), [case])
+    assert report.results[0].outcome == outcome
+
+
+def test_the_script_of_a_failure_turns_sizes_into_data(b):
+    x = b.input("x", ["n"])
+    model = b.model({"y": b.range(0, x.shape[0]), "sizes": b.shape(x)})
+    case = Case("range", lambda: (model, {"x": np.float32([0, 0])}, {"y": np.int32([0, 2])}))
+    (failure,) = run_cases("reference", [case]).failures
+    with pytest.raises(AssertionError, match="it has 1 for 2"):
+        exec(failure.script, {})
 
 
 def test_bad_case_files(tmp_path):

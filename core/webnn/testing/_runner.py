@@ -11,7 +11,7 @@ import numpy as np
 
 from webnn._builder.samples import data_operand
 from webnn._model import Model
-from webnn._placement import Placement
+from webnn._placement import Placement, is_fallback
 from webnn._runtime.context import Context, create_context
 from webnn._system.errors import Error, FallbackWarning
 from webnn._tools.accuracy import precision_of
@@ -64,19 +64,27 @@ class Trial:
         for name, array in self.expected.items():
             if violation := self.case.tolerance.violation(actual[name], array, precision):
                 untouched = actual[name].tobytes() == spoiled({name: array})[name].tobytes()
-                return f"{name} {violation}{', and was never written' * untouched}"
+                return f"{name} {violation}" + (", and was never written" if untouched else "")
         return None
 
     def pieces(self) -> str:
         """What the device ran, where that is not the case's own operators."""
-        target, nodes = self.context._require_alive(), self.model.nodes
+        target = self.context._require_alive()
+        nodes = [node for node in self.model.nodes if not node.is_for_host]
         ran = {piece.operator.name for node in nodes for piece in target.offer(node)[0] or ()}
         whole = ran <= {node.operator.name for node in nodes}
         return "" if whole else f" (decomposed into {', '.join(sorted(ran))})"
 
     def passed(self, placement: Iterable[Placement]) -> Result:
-        worst = max(placement, key=lambda record: OUTCOMES.index(record.how))
-        return self.result(worst.how, worst.reason)
+        target = self.context._require_alive()
+
+        def outcome(record: Placement) -> str:
+            if is_fallback(record, target):
+                return "fallback"
+            return "decomposed" if record.how == "decomposed" else "native"
+
+        worst = max(placement, key=lambda record: OUTCOMES.index(outcome(record)))
+        return self.result(outcome(worst), worst.reason)
 
 
 def _in_one_graph(trials: Sequence[Trial]) -> list[Result]:
@@ -147,7 +155,7 @@ def _run(trials: Sequence[Trial]) -> list[Result]:
         # A compiler that refuses one node sends its whole partition to the fallback.
         if result.outcome in ("fallback", "failed"):
             (results[index],) = _run([trials[index]])
-            if result.outcome == "failed" != results[index].outcome:
+            if result.outcome == "failed" and results[index].outcome != "failed":
                 results[index] = _failed_in_company(trials, index, result.detail)
     return results
 

@@ -8,6 +8,7 @@ from webnn._model import Model, Value
 from webnn._runtime.context import Context
 from webnn._types import FOUR_BIT, Array
 from webnn._types.dim import Dim, interpret, is_fixed
+from webnn.ops import Extension
 from webnn.testing._case import Case
 
 
@@ -74,7 +75,7 @@ def _builder_calls(model: Model) -> Iterator[str]:
         results = ", ".join(map(named, node.outputs))
         if node.operator.name in ("split", "gru", "lstm", "lstm_cell"):  # these give lists
             results = f"[{results}]"
-        if node.operator.is_extension:
+        if isinstance(node.operator, Extension):
             yield f"{results} = webnn.ops.{node.operator}(b, {', '.join(arguments)})"
         else:
             yield f"{results} = b.{node.operator}({', '.join(arguments)})"

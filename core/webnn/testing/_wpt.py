@@ -77,11 +77,12 @@ def _built(case: dict[str, Any]) -> tuple[Model, dict[str, Array], dict[str, Arr
             operands.update(zip(step["outputs"], apply_operator(b, step, operands)))
         model = b.model({name: operands[name] for name in case["expected"]})
         # An engine folds a node that reads only constants, so its first operand becomes an input.
-        folded = {n.inputs[0] for n in model.nodes if all(v.constant is not None for v in n.inputs)}
-        if not folded:
+        folded = {n.inputs[0] for n in model.nodes if all(v.is_constant for v in n.inputs)}
+        unfolded = {name for name in constants if operands[name]._value in folded}
+        if not unfolded:
             expected = {name: _array(entry) for name, entry in case["expected"].items()}
             return model, {name: arrays[name] for name in model.inputs}, expected
-        constants -= {name for name in constants if operands[name]._value in folded}
+        constants -= unfolded
 
 
 def case_of(group: str, entry: dict[str, Any]) -> Case:
