@@ -104,7 +104,7 @@ def run(arguments: argparse.Namespace) -> int:
         _write_scripts(report, arguments.scripts)
     elif report.failures and not arguments.json:
         complain("--scripts DIR writes a script that reproduces each failure", "hint")
-    if report.share_without_fallback * 100 < arguments.require:
+    if report.share_without_fallback < arguments.require / 100:
         complain(f"under {arguments.require:g} % of the cases pass without fallback")
         return 1
     return int(not report.ok)

@@ -85,9 +85,9 @@ def read_arrays(
         refuse_overwriting(output, Path(path))
         found = _read(path, names, model_path)
         if isinstance(found, dict) and name:
-            if len(found) > 1 and name not in found:
+            if len(found) != 1 and name not in found:
                 raise webnn.ValidationError(f"{path} holds {list(found)}; expected {name!r}")
-            found = {name: found.get(name, *list(found.values())[:1])}
+            found = {name: found[name] if name in found else next(iter(found.values()))}
         elif not isinstance(found, dict):
             if not name and len(names) != 1:
                 raise webnn.ValidationError(f"say which of {names} {path} is: {flag} NAME={path}")

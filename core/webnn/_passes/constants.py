@@ -34,11 +34,8 @@ class ConstantFolder:
             return None
         if not node.is_fixed or any(value.size == 0 for value in (*inputs, *node.outputs)):
             return None
-        if (
-            inputs
-            and node.inputs[0].data_type in FOUR_BIT
-            and node.output.data_type not in FOUR_BIT
-        ):
+        reads_four_bits = bool(inputs) and node.inputs[0].data_type in FOUR_BIT
+        if reads_four_bits and node.output.data_type not in FOUR_BIT:
             return None
         read = sum(value.nbytes for value in inputs)
         written = sum(value.nbytes for value in node.outputs)

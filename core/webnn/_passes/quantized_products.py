@@ -26,13 +26,13 @@ _PRODUCTS = (ops.matmul, ops.gemm, ops.conv2d)
 
 
 def _saturates_within(activation: Node, scale: Value, zero_point: Value) -> bool:
+    """Whether quantizing clips all that a `relu` or a `clamp` before it would."""
     if scale.constant is None or zero_point.constant is None or not np.all(scale.constant > 0):
         return False
     lowest, highest = value_range(zero_point.data_type)
     steps, zeros = scale.constant.astype(np.float64), zero_point.constant.astype(np.float64)
-    low, high = (
-        np.rint(end / steps) + zeros for end in activation.options.values() or (0, math.inf)
-    )
+    ends = activation.options.get("min_value", 0), activation.options.get("max_value", math.inf)
+    low, high = (np.rint(end / steps) + zeros for end in ends)
     return bool(np.all(low <= lowest) and np.all(high >= highest))
 
 

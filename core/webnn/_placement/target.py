@@ -10,6 +10,8 @@ from webnn._protocol.backend import Device, DeviceLost, OpenDevice
 from webnn._system.errors import OperationError, ValidationError, describe
 from webnn._types.dim import UnknownSize
 
+_PIECES = "; nor its pieces: "
+
 
 @dataclass(frozen=True, eq=False)
 class Target:
@@ -21,9 +23,9 @@ class Target:
     def precision_note(self) -> str:
         if self.device.precision == "float16":
             return ", which computes in float16"
-        return ', which may compute in float16 or bfloat16 (precision="fast")' * (
-            self.precision == "fast" and self.device.precision != "float64"
-        )
+        if self.precision == "fast" and self.device.precision != "float64":
+            return ', which may compute in float16 or bfloat16 (precision="fast")'
+        return ""
 
     @property
     def heading(self) -> str:
@@ -43,12 +45,9 @@ class Target:
     def _check(self, node: Node) -> str | None:
         if not self.opened.free_dimensions and not node.is_fixed:
             return "no free dimensions"
-        is_offered = node.operator is ops.range and not node.is_fixed
-        if (
-            node.operator.is_extension
-            and not is_offered
-            and node.operator not in self.opened.extensions
-        ):
+        is_free_range = node.operator is ops.range and not node.is_fixed  # else it is a constant
+        is_asked_for = is_free_range or node.operator in self.opened.extensions
+        if node.operator.is_extension and not is_asked_for:
             return f"no {node.operator} operator"
         if self.precision == "exact" and self.device.precision == "float16":  # noqa: SIM102
             if any(value.data_type == "float32" for value in (*node.inputs, *node.outputs)):
@@ -84,6 +83,3 @@ class Target:
                 return None, reason if cause == reason else f"{reason}{_PIECES}{cause}"
             accepted += nodes
         return accepted, reason
-
-
-_PIECES = "; nor its pieces: "

@@ -88,7 +88,7 @@ class Cache:
                     return "its entry belongs to another user, or others may write to it"
                 checksum, data = file.read(_DIGEST_BYTES), file.readall()
         except FileNotFoundError:
-            return "this user's has no such entry"
+            return "it has no such entry"
         except PermissionError:
             return "this user may not read it"
         except OSError as error:

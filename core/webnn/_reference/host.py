@@ -55,7 +55,7 @@ def _best_of_rows(rows: Array, count: int, largest: bool) -> Array:
 
 @kernel(ops.top_k, moves_only=True)
 def _(node: Node, x: Array) -> list[Array]:
-    count, axis, largest = node.options.values()
+    count, axis, largest = node.options.count, node.options.axis, node.options.largest
     if count and x.size == x.shape[axis]:
         row, shape = x.reshape(-1), node.output.shape
         if (best := _best_of_row(row, count, largest)) is not None:
@@ -67,7 +67,13 @@ def _(node: Node, x: Array) -> list[Array]:
 @kernel(ops.unique, moves_only=True)
 def _(node: Node, x: Array) -> list[Array]:
     axis = node.options.axis
-    _, firsts, numbers, counts = np.unique(x, True, True, True, axis if x.ndim > 1 else None)
+    _, firsts, numbers, counts = np.unique(
+        x,
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+        axis=axis if x.ndim > 1 else None,
+    )
     if not node.options.sorted:
         order = firsts.argsort()
         firsts, numbers, counts = firsts[order], order.argsort()[numbers], counts[order]

@@ -78,8 +78,12 @@ def fastest(
     >>> context = webnn.create_context(device=webnn.fastest(model))
     """
     inputs, model = model_inputs(model, inputs), seeded(model)
-    options: dict[str, Any] = {"fallback": fallback, "precision": precision, "threads": threads}
-    options["cache"] = cache
+    options: dict[str, Any] = {
+        "fallback": fallback,
+        "precision": precision,
+        "threads": threads,
+        "cache": cache,
+    }
     with create_context(backend=_reference.NAME, **options) as context:
         memory, threads = context._options.cache, context._options.threads
     devices = [device for device in plugins.devices() if device.automatic]

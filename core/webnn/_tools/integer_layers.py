@@ -6,6 +6,7 @@ from typing import NamedTuple
 from webnn import ops
 from webnn._model import Model, Node, Value, needed_nodes
 from webnn._tools.measuring import on_reference
+from webnn._tools.stepping import by_value, named
 from webnn._types import Array
 
 _PRODUCTS = (ops.matmul, ops.gemm, ops.conv2d)
@@ -39,8 +40,8 @@ def _back_to_integers(model: Model, last: int, places: Mapping[Value, int]) -> l
 
 def _read_by(nodes: list[Node]) -> dict[str, Value]:
     written = {value for node in nodes for value in node.outputs}
-    read = (x for node in nodes for x in node.inputs if not x.is_constant and x not in written)
-    return {str(number): value for number, value in enumerate(dict.fromkeys(read))}
+    read = [x for node in nodes for x in node.inputs if not x.is_constant and x not in written]
+    return named(read)
 
 
 def _layers(model: Model) -> Iterator[tuple[int, Model]]:
@@ -60,9 +61,9 @@ def _layers(model: Model) -> Iterator[tuple[int, Model]]:
 def integer_layers(model: Model, inputs: Mapping[str, Array]) -> list[IntegerLayer]:
     """With the integers that the reference gives them. The model's inputs have fixed shapes."""
     layers = list(_layers(model))
-    arrays = {value: inputs[name] for name, value in model.input_values.items()}
-    wanted = (x for _, layer in layers for x in layer.input_values.values() if x not in arrays)
-    if outputs := {str(number): value for number, value in enumerate(dict.fromkeys(wanted))}:
+    arrays = by_value(model, inputs)
+    wanted = [x for _, layer in layers for x in layer.input_values.values() if x not in arrays]
+    if outputs := named(wanted):
         before = Model(model.input_values, outputs, needed_nodes(model.nodes, outputs.values()))
         arrays |= {outputs[name]: array for name, array in on_reference(before, inputs).items()}
     return [

@@ -26,6 +26,8 @@ from webnn._types import arguments as parse
 from webnn._types.arrays import as_array, conform
 from webnn._types.dim import names_in, public_name
 
+_FEWEST_RUNS = 3
+
 
 def require_sizes(inputs: Mapping[str, Descriptor]) -> None:
     names = names_in(size for each in inputs.values() for size in each.shape)
@@ -124,7 +126,7 @@ def compile_quietly(context: Context, model: Model, *, simplify: bool = True) ->
         return context.compile(model, simplify=simplify)
 
 
-def latencies(call: Callable[[], object], seconds: float, least: int = 3) -> list[float]:
+def latencies(call: Callable[[], object], seconds: float) -> list[float]:
     """The time of each call, for about `seconds` after a fifth of that to warm up."""
     warm = time.perf_counter() + seconds / 5
     call()
@@ -132,7 +134,7 @@ def latencies(call: Callable[[], object], seconds: float, least: int = 3) -> lis
         call()
     times: list[float] = []
     end = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < end or len(times) < least:
+    while (start := time.perf_counter()) < end or len(times) < _FEWEST_RUNS:
         call()
         times.append(time.perf_counter() - start)
     return times

@@ -132,7 +132,7 @@ class Tracer:
         def here(test: np.ufunc, is_given: bool = False) -> Origin:
             what = "NaN" if test is np.isnan else "infinity"
             detail = f"{np.count_nonzero(test(result))} of {result.size} results, where "
-            detail = f"in {node}{place}, " * bool(place) + detail + _operand_ranges(step)
+            detail = (f"in {node}{place}, " if place else "") + detail + _operand_ranges(step)
             return Origin(next(self._clock), index, f"makes {what}", detail, is_given)
 
         def inherited(test: np.ufunc, origins: list[Origin | None]) -> Origin | None:
@@ -163,6 +163,7 @@ class Tracer:
         self, step: Step, read: list[_Marks], index: int, place: str
     ) -> list[_Marks]:
         node = step.node
+        outer = f" of {node}{place}" if place else ""
         operands = [(x, marks) for x, marks in zip(step.operands, read) if x is not None]
         for number, value in enumerate(node.inputs):
             if value.is_constant and _has(np.isinf, array := operands[number][0]):
@@ -172,7 +173,7 @@ class Tracer:
         if node.operator is ops.branch:
             side = "then" if operands[0][0] else "else"
             body = bound_body(node, node.options[f"{side}_body"])
-            inner = f" in the {side} branch" + f" of {node}{place}" * bool(place)
+            inner = f" in the {side} branch{outer}"
             return [marks for _, marks in self._run(body, operands[1:], index, inner)]
 
         if node.operator is ops.scan:
@@ -185,8 +186,7 @@ class Tracer:
             if not going:
                 break
             given = [(np.array(trip, np.int64), _Marks()), *states, *operands[carried:]]
-            inner = f" in trip {trip}" + f" of {node}{place}" * bool(place)
-            results = self._run(body, given, index, inner)
+            results = self._run(body, given, index, f" in trip {trip}{outer}")
             if node.operator is ops.loop:
                 going = bool(results.pop(0)[0])
             states = results[:carried]

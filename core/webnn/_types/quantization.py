@@ -65,6 +65,7 @@ def quantization_of(ports: Mapping[str, Value], nodes: Sequence[Node]) -> dict[s
             known.setdefault(integers, stated)
         if name in _KEEPING_STEPS:
             alike = (*(node.inputs if name == "concat" else node.inputs[:1]), *node.outputs)
-            for found in [known[v] for v in alike if v in known and not known[v].scale.ndim][:1]:
-                known.update({value: found for value in alike if value not in known})
+            per_tensor = [known[v] for v in alike if v in known and not known[v].scale.ndim]
+            if per_tensor:
+                known.update({value: per_tensor[0] for value in alike if value not in known})
     return {name: known[value] for name, value in ports.items() if value in known}

@@ -23,14 +23,12 @@ def fold(
     operands stay operands, as quantized weights should.
     """
     b.budget.spend_nodes(sum(map(_reading_cost, inputs)), "reading its inputs")
-    if now and all(
-        x is None or (isinstance(x, np.ndarray) and x.size <= FOLD_LIMIT) for x in inputs
-    ):
+    present = [x for x in inputs if x is not None]
+    if now and all(isinstance(x, np.ndarray) and x.size <= FOLD_LIMIT for x in present):
         scratch = Emitter(b.budget)
         results = _listed(convert(scratch))
-        if all(working_memory(node) <= _WORKING_BYTES for node in scratch._nodes) and (
-            scratch._largest <= FOLD_LIMIT
-        ):
+        is_small = all(working_memory(node) <= _WORKING_BYTES for node in scratch._nodes)
+        if is_small and scratch._largest <= FOLD_LIMIT:
             return _evaluated(scratch, results)
     return _listed(convert(b))
 

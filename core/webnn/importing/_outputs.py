@@ -13,9 +13,10 @@ def require_outputs(wanted: Iterable[str], known: Collection[str], kind: str = "
     for name in wanted:
         if name not in known:
             short = [each for each in known if len(each) <= _COMPARED_LENGTH]
-            containing = sorted(each for each in short if name.lower() in each.lower())
+            containing = [each for each in short if name.lower() in each.lower()]
+            containing.sort(key=lambda each: (len(each), each))
             alike = difflib.get_close_matches(name, short, _NAMES_SHOWN)
-            close = list(dict.fromkeys([*sorted(containing, key=len), *alike]))[:_NAMES_SHOWN]
+            close = list(dict.fromkeys(containing + alike))[:_NAMES_SHOWN]
             advice = "The closest are" if close else "Its names include"
             shown = ", ".join(map(repr, close or short[:_NAMES_SHOWN]))
             raise ValidationError(

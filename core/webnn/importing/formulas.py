@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from webnn._builder.operand import Operand
+from webnn._reference.elementwise import divide
 from webnn._system.errors import ValidationError
 from webnn._types import FLOATS, Array, value_range
 from webnn._types.dim import Dim, ceil_div, is_fixed
@@ -20,13 +21,9 @@ from webnn.ops._window import WindowAxis
 Planar = Callable[[Operand, Operand, Operand | None, WindowAxis, WindowAxis], Operand]
 
 
-def _divide(a: Array, b: Array) -> Any:
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
-
-
 # For shape arithmetic: unlike WebNN, NumPy has empty tensors and float64.
 _IN_NUMPY: dict[str, Callable[..., Any]] = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _divide,
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": divide,
     "max": np.maximum, "min": np.minimum, "equal": np.equal, "not_equal": np.not_equal,
     "greater": np.greater, "greater_or_equal": np.greater_equal,
     "lesser": np.less, "lesser_or_equal": np.less_equal,
@@ -66,9 +63,8 @@ def reduce(b: Emitter, method: str, tensor: Term, axes: Sequence[int], *, keep: 
         lowest, highest = value_range(computing_type(dtype))
         sizes = enumerate(tensor.shape)
         shape = [1 if axis in axes else size for axis, size in sizes if keep or axis not in axes]
-        return t.expand(
-            b, np.array(min(max(_OF_NOTHING.get(method, 0), lowest), highest), dtype), shape
-        )
+        neutral = min(max(_OF_NOTHING.get(method, 0), lowest), highest)
+        return t.expand(b, np.array(neutral, dtype), shape)
     x = b.operand(tensor)
     if x.data_type not in FLOATS and method == "reduce_mean":
         count = math.prod(x.shape[axis] for axis in axes)

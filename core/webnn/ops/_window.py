@@ -90,7 +90,7 @@ def resolve_window(
     dilations: object,
     auto_pad: object,
     *,
-    transposed: bool = False,
+    transposed: bool,
 ) -> tuple[tuple[WindowAxis, WindowAxis], dict[str, Any]]:
     """Validate the options of a window, and turn `auto_pad` into explicit padding."""
     options = {

@@ -52,7 +52,8 @@ def _pools() -> Iterator[Arguments]:
 def _recurrences(operator: ops.Operator) -> Iterator[Arguments]:
     sample = sample_arguments(operator, {"input": "float32"}, usual_rank(operator))
     full = {k: v.shape if isinstance(v, Descriptor) else v for k, v in sample.items()}
-    bare = {k: v for k, v in full.items() if not getattr(operator.operands.get(k), "optional", 0)}
+    optional = {name for name, rule in operator.operands.items() if rule.optional}
+    bare = {k: v for k, v in full.items() if k not in optional}
     is_gru = operator.name.startswith("gru")
     yield bare
     yield full | {"layout": "rzn" if is_gru else "ifgo"}

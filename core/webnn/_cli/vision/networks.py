@@ -24,9 +24,9 @@ class Layers:
     def has(self, layer: str) -> bool:
         return f"{layer}.weight" in self.weights
 
-    def numbered(self, pattern: str, start: int = 0) -> Iterator[int]:
+    def numbered(self, pattern: str) -> Iterator[int]:
         """The numbers for which the layer `pattern.format(number)` exists."""
-        return takewhile(lambda number: self.has(pattern.format(number)), count(start))
+        return takewhile(lambda number: self.has(pattern.format(number)), count())
 
     def array(self, name: str, rank: int) -> Any:
         if name not in self.weights:
