@@ -30,7 +30,7 @@ def test_random_graphs_agree_with_the_reference(backend):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_random_graphs_with_free_dimensions_agree_with_the_reference_at_three_sizes(backend):
     seeds = range(_FREE_COUNTS[backend] * 20**_FULL)
-    verdicts = {s: differential.check(s, backend, free=True) for s in seeds}
+    verdicts = {s: differential.check(s, backend, kind="free") for s in seeds}
     faults = [f"seed {s}: {text}" for s, text in verdicts.items() if not text.startswith("agreed")]
     assert not faults, "\n".join(faults)
     if backend in ("cpu", "opencl"):  # in one compile
@@ -47,7 +47,7 @@ def test_free_graphs_meet_sizes_of_zero_and_one_and_a_fault_there_is_found():
     shapes = [each.expected[x].shape for each in samples for x in each.model.input_values.values()]
     assert {0, 1, 2, 3} < {size for shape in shapes for size in shape}
     backend = FakeBackend(kinds=["cpu"], run=spoil_single_rows)
-    assert any("is off by" in differential.check(seed, backend, free=True) for seed in range(12))
+    assert any("is off by" in differential.check(seed, backend, kind="free") for seed in range(12))
 
 
 def test_the_graphs_are_valid_repeatable_and_varied():

@@ -5,6 +5,9 @@ as a backend may keep intermediates wide. The others come in pairs with opposite
 the size that a stable float32 kernel makes in its operands and its result; they also vary the sign
 of zero, and half of them flush denormals. No backend takes part. Where the lanes disagree, the
 graph magnifies rounding, and a backend that differs there has no fault.
+
+A quantization may round a number near a tie either way. Its result is either free of such numbers,
+and so exact, or it says where they are, and nothing may read it.
 """
 
 from dataclasses import dataclass
@@ -12,18 +15,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from webnn import ops
+from webnn._reference.elementwise import per_element
 from webnn._reference.table import kernels
+from webnn._tools.ties import _NEAR
 from webnn.backend import FLOATS, value_range
 from webnn.testing import error_bound, relative_error
 
-_REFERENCE, _WIDE, _FIRST_NOISY, _LANES = 0, 1, 2, 8
+_REFERENCE, _WIDE, _FIRST_NOISY, LANES = 0, 1, 2, 8
 _KERNEL_ERROR = 4 * np.finfo(np.float32).eps
 _SHARE_OF_BOUND = 0.5  # that the lanes may use up
 _SAFE_TO_SQUARE = 1e-17, 1e17  # in float32
+_CLEAR_OF_TIES = 2**-11  # of a step, which is 32 units in the last place of 255
 
 
 def _named(names):
-    return {ops.OPERATORS[name] for name in names.split()}
+    return {getattr(ops, name) for name in names.split()}
 
 
 _ORDERING = _named("min max relu clamp max_pool2d reduce_max reduce_min arg_max arg_min sign")
@@ -44,14 +50,22 @@ _FINITE_ONLY = _named(
 
 @dataclass(frozen=True)
 class Lanes:
-    """`bound` is the `error_bound` of the narrowest type that was rounded to on the way, or 0."""
+    """`bound` is the `error_bound` of the narrowest type that was rounded to on the way, or 0.
+
+    `ties` marks the integers that may be off by one, as docs/quantization.md allows.
+    """
 
     arrays: list
     bound: float = 0.0
+    ties: np.ndarray | None = None
 
     @property
     def expected(self):
         return self.arrays[_REFERENCE]
+
+
+def has_ties(lanes):
+    return lanes is not None and lanes.ties is not None
 
 
 def _is_float(array):
@@ -71,12 +85,12 @@ def _with_loose_zeros(array, lane, dtype):
     return array + 0.0
 
 
-def given(array):
+def given(array, count=LANES):
     """An input or a constant."""
     if not _is_float(array):
-        return Lanes([array] * _LANES)
+        return Lanes([array] * count)
     wide = array.astype(np.float64)
-    return Lanes([array, *(_with_loose_zeros(wide, n, array.dtype) for n in range(1, _LANES))])
+    return Lanes([array, *(_with_loose_zeros(wide, n, array.dtype) for n in range(1, count))])
 
 
 def _repeats_a_target(node, x, indices):
@@ -153,25 +167,68 @@ def _makes_nan_of_infinity(operands, result):
     return any(np.isinf(array).any() for array in floats) and np.isnan(result).any()
 
 
+def tie_distances(steps):
+    return np.abs(steps - np.floor(steps) - 0.5)
+
+
+def is_clear_of_ties(steps):
+    """Numbers beyond 256 steps from the zero point saturate, however they are rounded."""
+    return tie_distances(steps).min(initial=1, where=np.abs(steps) < 256) > _CLEAR_OF_TIES
+
+
+def _steps(node, operands):
+    """What the node rounds to 8 bits or fewer, if anything."""
+    arrays = [each and each.expected for each in operands]
+    arrays = [x.astype(np.float64) if _is_float(x) else x for x in arrays]
+    function = kernels[node.operator].function
+    if node.operator is ops.dynamic_quantize:
+        return arrays[0] / float(function(node, *arrays)[1])
+    if node.operator is ops.quantize_linear and node.output.dtype.itemsize == 1:
+        return arrays[0] / per_element(arrays[1], node.output.shape)
+    if node.operator in (ops.quantized_matmul, ops.quantized_conv2d) and operands[-1]:
+        real = function(node, *arrays[:-2], None, None)
+        return real / per_element(arrays[-2], real.shape)
+    return None
+
+
+def _ties(node, operands):
+    steps = _steps(node, operands)
+    if steps is None or is_clear_of_ties(steps):
+        return None
+    return tie_distances(steps) < _NEAR
+
+
+def without_ties(actual, expected, ties):
+    """`actual`, with the expected integers where it has rounded a tie the other way."""
+    if ties is None:
+        return actual
+    is_beside = np.abs(actual.astype(np.int16) - expected.astype(np.int16)) == 1
+    return np.where(ties & is_beside, expected, actual)
+
+
 def computed(node, operands, seed):
     """The lanes of each output, or the reason why backends need not agree on them."""
+    if any(map(has_ties, operands)):
+        return "ill-conditioned"
     per_lane = []
     with np.errstate(all="ignore"):
-        for lane in range(_LANES):
+        for lane in range(min(len(each.arrays) for each in operands if each)):
             arrays = [each and each.arrays[lane] for each in operands]
             arrays = [x.astype(np.float64) if _is_float(x) else x for x in arrays]
             if _is_unspecified(node, arrays):
                 return "unspecified"
             per_lane.append(_in_lane(node, arrays, lane, seed))
         inherited = max(each.bound for each in operands if each)
-        outputs = []
+        outputs, ties = [], _ties(node, operands)
         for value, (expected, *others) in zip(node.outputs, zip(*per_lane)):
             bound = max(error_bound(value.data_type), inherited) if _is_float(expected) else 0
             if node.operator not in _EXACT and _makes_nan_of_infinity(operands, expected):
                 return "unspecified"
-            spread = max(relative_error(each.astype(value.dtype), expected) for each in others)
+            rounded = (without_ties(each.astype(value.dtype), expected, ties) for each in others)
+            spread = max(relative_error(each, expected) for each in rounded)
             if spread > _SHARE_OF_BOUND * bound:
                 return "ill-conditioned"
             is_computed = bound and any(not np.array_equal(e, expected, True) for e in others)
-            outputs.append(Lanes([expected, *others], bound if is_computed else 0))
+            outputs.append(Lanes([expected, *others], bound if is_computed else 0, ties))
+            ties = None  # only a node's first result is rounded
     return outputs

@@ -2,8 +2,11 @@
 
     python tests/support/differential.py --seeds 0:10000 --backends cpu,openvino
 
-With `--free` the graphs have free dimensions. Each is compiled once and called at three sizes, and
-the reference runs the model bound to each.
+`--kind free` gives graphs with free dimensions. Each is compiled once and called at three sizes.
+`--kind networks` gives quantized layers, attention and control flow, some at real networks' sizes.
+
+Inputs and outputs lie beside guard pages, and so does the memory of `cpu`. The seed also chooses
+the number of threads, and on `cpu` the instruction set.
 
 A graph that fails is shrunk and printed. One that crashes or hangs is named, and the run goes on.
 """
@@ -11,63 +14,86 @@ A graph that fails is shrunk and printed. One that crashes or hangs is named, an
 import argparse
 import faulthandler
 import functools
+import itertools
 import multiprocessing
+import random
 import sys
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from dataclasses import replace
 
 import numpy as np
+import pytest
+from conditioning import without_ties
+from guard_pages import computed_in_guards, guard_cpu_memory
 from present_backends import BACKENDS, context_on
 from random_free_graphs import random_free_graph
 from random_graphs import random_graph
+from random_networks import random_network
 
 import webnn
-from webnn._model import needed_nodes
+from webnn._model import all_nodes, free_names, needed_nodes
+from webnn._types.dim import names_in
 from webnn.testing import relative_error
+from webnn_cpu import _device
+from webnn_cpu._backend import CpuBackend
+from webnn_cpu._named_targets import NAMES, misfit, named_target
+from webnn_cpu._self_test import dots_in
+from webnn_cpu._target import chosen_target
 
-_HANG_SECONDS = 600
+KINDS = {
+    "fixed": lambda seed: [random_graph(seed)],
+    "free": random_free_graph,
+    "networks": random_network,
+}
+_HANG_SECONDS = 300
 _context = functools.cache(context_on)
+reached = Counter()  # for each kernel of `cpu`, the number of partitions that have used it
 
 
 @functools.lru_cache(1)
-def _samples(seed, free):
+def _samples(seed, kind):
     """One for each call of the graph."""
-    return tuple(random_free_graph(seed)) if free else (random_graph(seed),)
+    return tuple(KINDS[kind](seed))
 
 
-def _inputs(model, sample):
-    return {name: sample.expected[value].copy() for name, value in model.input_values.items()}
+@functools.cache
+def _cpu_backends():
+    """This CPU's own target is the most likely."""
+    best = chosen_target()
+    targets = [best] * 3 + [named_target(name) for name in NAMES if not misfit(name, best)]
+    return [CpuBackend(replace(each, tests_itself=False)) for each in targets]
 
 
-def _run(context, graph, model, sample):
-    inputs = _inputs(model, sample)
-    shapes = graph.compute_shapes({name: x.shape for name, x in inputs.items()})
-    # Fresh memory often still holds the right answer.
-    out = {name: np.full(shapes[name], 5, d.dtype) for name, d in model.outputs.items()}
-    context.compute(graph, inputs, out=out)
-    for name, value in model.input_values.items():
-        if inputs[name].tobytes() != sample.expected[value].tobytes():
-            raise webnn.OperationError(f"input {name} was changed")
-    return out
+def _prepared(seed, backend, monkeypatch):
+    """The context for a seed."""
+    choices = random.Random(f"context {seed}")
+    threads = choices.choice([1, 1, 1, 2, 3])
+    if backend != "cpu":
+        return _context(backend, threads=threads)
+    guard_cpu_memory(monkeypatch, apart=choices.random() < 0.5)
+    table_of = _device.table_of
 
+    def counting(plan, subgraph):
+        reached.update({type(each.kernel).__name__ for each in plan.kernels})
+        reached.update({dot.name for dot in dots_in(plan.kernels)})
+        return table_of(plan, subgraph)
 
-@functools.lru_cache(4)
-def _expected(model, sample):
-    context, inputs = _context("reference"), _inputs(model, sample)
-    bound = model.bind({name: x.shape for name, x in inputs.items()})
-    with context.compile(bound, simplify=False) as graph:
-        return context.compute(graph, inputs)
+    monkeypatch.setattr(_device, "table_of", counting)
+    return _context(choices.choice(_cpu_backends()), threads=threads)
 
 
 def _difference(actual, model, sample):
-    expected = _expected(model, sample)
     for name, value in model.output_values.items():
-        a, b = actual[name], expected[name]
+        if value not in sample.expected:
+            continue
+        a, b = actual[name], sample.expected[value]
         if a.shape != b.shape:
             return f"{name} has shape {a.shape}, not {b.shape}"
-        if value in sample.bounds and (error := relative_error(a, b)) > sample.bounds[value]:
+        a = without_ties(a, b, sample.ties[value])
+        if (error := relative_error(a, b)) > sample.bounds[value]:
             with np.errstate(invalid="ignore"):
                 gaps = np.nan_to_num(np.abs(a.astype(float) - b.astype(float)), nan=np.inf)
             worst = np.where((a == b) | ((a != a) & (b != b)), -1, gaps).argmax()
@@ -86,9 +112,12 @@ def _judged(context, model, samples):
             with context.compile(model) as graph:
                 for sample in samples:
                     where = f" at {sample.sizes}" if sample.sizes else ""
-                    if fault := _difference(_run(context, graph, model, sample), model, sample):
-                        return fault + where
-        except webnn.Error as error:
+                    inputs = {name: sample.expected[x] for name, x in model.input_values.items()}
+                    for at_end in True, False:
+                        actual = computed_in_guards(context, graph, inputs, at_end)
+                        if fault := _difference(actual, model, sample):
+                            return fault + where
+        except Exception as error:
             return f"{type(error).__name__}{where}: {error}"
     if any(record.how == "fallback" for record in graph.placement):
         return "agreed with fallback"
@@ -118,7 +147,12 @@ def _smaller(model, sample):
     for index in range(len(outputs) if len(outputs) > 2 else 0):
         yield _part(model, nodes, outputs[:index] + outputs[index + 1 :])
     for node in reversed(nodes):
-        if all(value in sample.expected and value not in outputs for value in node.outputs):
+        told = set(free_names(model)).issuperset(names_in(n for v in node.outputs for n in v.shape))
+        if (
+            told
+            and not node.found_names
+            and all(v in sample.expected and v not in outputs for v in node.outputs)
+        ):
             yield _part(model, [other for other in nodes if other is not node], outputs)
 
 
@@ -142,7 +176,7 @@ def listing(model, sample):
         for value in node.inputs:
             if value not in names:
                 names[value] = f"{'xc'[value.constant is not None]}{len(names)}"
-                distinct = np.unique(sample.expected[value]).tolist()
+                distinct = np.unique(sample.expected.get(value, [])).tolist()
                 shown = distinct if len(distinct) < 5 else [*distinct[:2], "...", *distinct[-2:]]
                 text = " ".join(f"{n:.6g}" if isinstance(n, float) else str(n) for n in shown)
                 lines.append(f"{names[value]}: {value} of {text}")
@@ -150,30 +184,66 @@ def listing(model, sample):
             names[value] = f"v{len(names)}"
         arguments = [
             *map(str, node.arguments(names)),
-            *(f"{k}={v}" for k, v in node.options.items()),
+            *(f"{k}={v}" for k, v in node.options.items() if v not in node.bodies),
         ]
         results = ", ".join(f"{names[value]}: {value}" for value in node.outputs)
         lines.append(f"{results} = {node.operator}({', '.join(arguments)})")
+        lines += [line for body in node.bodies for line in listing(body, sample).splitlines()]
     lines.append(", ".join(f"{n} = {names[value]}" for n, value in model.output_values.items()))
     return "\n".join(f"    {line}" for line in lines)
 
 
-def check(seed, backend, free=False):
+def check(seed, backend, kind="fixed", shrinks=True):
     """A verdict that starts with "agreed", or a report of the fault."""
-    samples = _samples(seed, free)
-    context = _context(backend, threads=1 if seed % 4 else 3)
-    verdict = _judged(context, samples[0].model, samples)
-    if verdict.startswith("agreed"):
-        return verdict
-    model = shrunk(context, samples)
-    return f"{_judged(context, model, samples)}\n{listing(model, samples[0])}"
+    samples = _samples(seed, kind)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        context = _prepared(seed, backend, monkeypatch)
+        verdict = _judged(context, samples[0].model, samples)
+        if verdict.startswith("agreed") or not shrinks:
+            return verdict
+        model = shrunk(context, samples)
+        return f"{_judged(context, model, samples)}\n{listing(model, samples[0])}"
 
 
-def _check_in_worker(seed, backend, free):
+def _traits(sample):
+    nodes = list(all_nodes(sample.model))
+    tensors = [sample.expected.get(value) for node in nodes for value in node.inputs]
+    is_quantized = any("quantize" in node.operator.name for node in nodes)
+    return sample.dropped + Counter(
+        {
+            "operations": len(nodes),
+            "graphs that quantize": is_quantized,
+            "graphs with steps on the host": any(node.is_for_host for node in nodes),
+            "graphs with free dimensions": not sample.model.is_fixed,
+            "graphs with a tensor of 50,000 elements": any(np.size(x) >= 50_000 for x in tensors),
+        }
+    )
+
+
+def _check_in_worker(seed, backend, kind, shrinks):
     faulthandler.enable()
     faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
-    verdict, sample = check(seed, backend, free), _samples(seed, free)[0]
-    return verdict, sample.dropped + Counter(operations=len(sample.model.nodes))
+    reached.clear()
+    return check(seed, backend, kind, shrinks), _traits(_samples(seed, kind)[0]), reached
+
+
+def verdicts(seeds, backends, kind, shrinks=True):
+    """The seed, backend, verdict, and two counters for each check, which another process makes."""
+    start = functools.partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
+    worker = start()
+    try:
+        for seed, backend in itertools.product(seeds, backends):
+            try:
+                outcome = worker.submit(_check_in_worker, seed, backend, kind, shrinks).result()
+            except BrokenProcessPool:
+                outcome, worker = ("it crashed or hung", Counter(), Counter()), start()
+            yield seed, backend, *outcome
+    finally:
+        worker.shutdown()
+
+
+def _summary(counts):
+    return ", ".join(f"{count} {name}" for name, count in sorted(counts.items()))
 
 
 def _seeds(text):
@@ -185,37 +255,29 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--seeds", type=_seeds, default="0:100", help="such as 0:1000 or 7,12")
     parser.add_argument("--backends", type=lambda text: text.split(","), default=BACKENDS)
-    parser.add_argument("--free", action="store_true", help="give the graphs free dimensions")
+    parser.add_argument("--kind", choices=KINDS, default="fixed")
+    parser.add_argument("--whole", action="store_true", help="do not shrink a graph that fails")
     parser.add_argument("--show", action="store_true", help="print the graphs, and run nothing")
     arguments = parser.parse_args()
     if arguments.show:
         for seed in arguments.seeds:
-            sample = _samples(seed, arguments.free)[0]
+            sample = _samples(seed, arguments.kind)[0]
             print(f"seed {seed}\n{listing(sample.model, sample)}")
         return 0
-    start = functools.partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
-    worker, steps, tallies = start(), Counter(), {name: Counter() for name in arguments.backends}
-    for done, seed in enumerate(arguments.seeds, 1):
-        counts = Counter()
-        for backend, tally in tallies.items():
-            try:
-                job = worker.submit(_check_in_worker, seed, backend, arguments.free)
-                verdict, counts = job.result()
-            except BrokenProcessPool:
-                verdict, worker = "it crashed or hung", start()
-            tally[verdict if verdict.startswith("agreed") else "failed"] += 1
-            if not verdict.startswith("agreed"):
-                print(f"seed {seed} on {backend}: {verdict}", flush=True)
-        steps += counts
-        if done % 100 == 0:
-            print(f"{done} graphs", file=sys.stderr, flush=True)
-    worker.shutdown()
-    print(
-        f"{len(arguments.seeds)} graphs of {steps['operations']} operations. Steps left out: "
-        f"{steps['ill-conditioned']} ill-conditioned, {steps['unspecified']} unspecified."
-    )
-    for backend, tally in tallies.items():
-        print(f"{backend}: " + ", ".join(f"{n} {verdict}" for verdict, n in sorted(tally.items())))
+    backends, graphs, kernels = arguments.backends, Counter(), Counter()
+    tallies = {name: Counter() for name in backends}
+    checks = verdicts(arguments.seeds, backends, arguments.kind, not arguments.whole)
+    for seed, backend, verdict, traits, used in checks:
+        tallies[backend][verdict if verdict.startswith("agreed") else "failed"] += 1
+        kernels += used
+        if not verdict.startswith("agreed"):
+            print(f"seed {seed} on {backend}: {verdict}", flush=True)
+        if backend == backends[-1]:
+            graphs += traits
+            if (done := tallies[backend].total()) % 100 == 0 or done == len(arguments.seeds):
+                print(f"{done} graphs. Their parts, and the steps left out: {_summary(graphs)}")
+                print(f"Kernels: {_summary(kernels)}")
+                print(*(f"{k}: {_summary(v)}" for k, v in tallies.items()), sep="\n", flush=True)
     return any(tally["failed"] for tally in tallies.values())
 
 

@@ -4,32 +4,25 @@ They grow by the steps of the fixed graphs, of which those that need a number ar
 by steps that compute with sizes. A step is kept only where it is admitted at all three sizes.
 """
 
-from collections import ChainMap
-
-import conditioning
-import numpy as np
+from lane_interpreter import LeftOut, interpret
 from random_graphs import Growth, grown, sample_of
 from random_steps import STEPS
 
-import webnn
 from webnn import Dim, ops
-from webnn._model import Value, resized_nodes
-from webnn._passes.decomposition import decompose
-from webnn._passes.empties import without_empty_nodes
 from webnn._types.dim import name_of, substitution
 from webnn.backend import FLOATS, is_fixed
 
-CALLS = 3
 _RANKED = range(1, 9)
 
 
 class FreeGrowth(Growth):
     """`lanes` has a list for each value, with one entry for each call."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, calls=3):
         super().__init__(seed)
+        self.calls = calls
         self.budget = min(self.budget, 6000)
-        self.sizes = [{} for _ in range(CALLS)]
+        self.sizes = [{} for _ in range(calls)]
         self._resizers = [substitution(each.__getitem__) for each in self.sizes]
         self._may_be_empty = self.chance(0.4)
         self._told = []  # the dimensions that are an axis of some input
@@ -64,7 +57,7 @@ class FreeGrowth(Growth):
         """With a free shape it is an input, and `values` is a function of the call's number."""
         if is_fixed(shape) and not callable(values):
             operand = super().fresh(shape, data_type, values, constant)
-            self.lanes[operand._value] = [self.lanes[operand._value]] * CALLS
+            self.lanes[operand._value] = [self.lanes[operand._value]] * self.calls
             return operand
         arrays = [
             self._array(list(map(resize, shape)), data_type, values and values(call))
@@ -72,7 +65,7 @@ class FreeGrowth(Growth):
         ]
         operand = self.b.input(f"x{len(self.lanes)}", shape, data_type)
         self._told += filter(name_of, shape)
-        self.lanes[operand._value] = list(map(conditioning.given, arrays))
+        self.lanes[operand._value] = list(map(self.given, arrays))
         return operand
 
     def weights(self, shape, data_type, fan_in=1):
@@ -92,43 +85,26 @@ class FreeGrowth(Growth):
         ]
         return self.fresh(shape, data_type or x.data_type)
 
-    def _computed_at(self, nodes, call):
-        """The lanes of the nodes' results in one call, or the reason for leaving them out."""
-        resize, bound, lanes = self._resizers[call], {}, {}
-        for value in {value for node in nodes for value in node.inputs} & self.lanes.keys():
-            shape = tuple(map(resize, value.shape))
-            bound[value] = Value(shape, value.data_type, value.constant)
-            lanes[bound[value]] = self.lanes[value][call]
-        try:
-            sized = resized_nodes(nodes, bound, resize)
-        except webnn.ValidationError:
-            return "invalid"
-        for node in without_empty_nodes(sized):
-            for piece in _without_sizes(node):
-                if reason := self._computed([piece], lanes):
-                    return reason
-        results = {value: bound[value] for node in nodes for value in node.outputs}
-        empty = {
-            v: conditioning.given(np.empty(v.shape, v.dtype)) for v in bound.values() if not v.size
-        }
-        return {value: ChainMap(empty, lanes)[each] for value, each in results.items()}
-
     def admit(self, nodes):
-        calls = [self._computed_at(nodes, call) for call in range(CALLS)]
-        if reasons := [each for each in calls if isinstance(each, str)]:
+        read = {value for node in nodes for value in node.inputs} & self.lanes.keys()
+        calls = [{value: self.lanes[value][call] for value in read} for call in range(self.calls)]
+        reasons = []
+        for lanes, sizes in zip(calls, self.sizes):
+            try:
+                interpret(self, nodes, lanes, sizes)
+            except LeftOut as reason:
+                reasons.append(str(reason))
+        if reasons:
             return min(reasons)  # "unspecified", which may stay in the graph, sorts last
-        for value in (value for node in nodes for value in node.inputs):
-            if value.constant is not None:
-                self.lanes.setdefault(value, [conditioning.given(value.constant)] * CALLS)
         self.lanes.update({value: [each[value] for each in calls] for value in calls[0]})
         return None
 
-
-def _without_sizes(node):
-    """`shape` and `range` come down to constants, and `conditioning` knows no extension."""
-    if not node.operator.is_extension:
-        return [node]
-    return [piece for each in decompose(node) for piece in _without_sizes(each)]
+    def samples(self, model, dropped):
+        """One for each call. They share the model."""
+        return [
+            sample_of(model, {v: each[call] for v, each in self.lanes.items()}, dropped, sizes)
+            for call, sizes in enumerate(self.sizes)
+        ]
 
 
 def _with(shape, axis, size):
@@ -247,13 +223,9 @@ def attention(g):
     return ops.attention(g.b, x, keys, -keys, scale=0.2, causal=g.chance(0.5))
 
 
-_STEPS = STEPS + [regroup, cut, lengthen, sizes_as_data, index, window] * 7 + [attention] * 2
+FREE_STEPS = STEPS + [regroup, cut, lengthen, sizes_as_data, index, window] * 7 + [attention] * 2
 
 
 def random_free_graph(seed):
-    """One sample for each call. They share the model."""
-    model, dropped = grown(g := FreeGrowth(seed), _STEPS)
-    return [
-        sample_of(model, {value: each[call] for value, each in g.lanes.items()}, dropped, sizes)
-        for call, sizes in enumerate(g.sizes)
-    ]
+    g = FreeGrowth(seed)
+    return g.samples(*grown(g, FREE_STEPS))

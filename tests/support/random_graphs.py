@@ -31,12 +31,15 @@ class Sample:
     model: webnn.Model
     expected: dict
     bounds: dict
+    ties: dict
     dropped: Counter
     sizes: dict | None = None
 
 
 class Growth(random.Random):
     """The graph so far, and the random choices that the steps make."""
+
+    lane_count = conditioning.LANES
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -49,6 +52,9 @@ class Growth(random.Random):
 
     def chance(self, probability):
         return self.random() < probability
+
+    def given(self, array):
+        return conditioning.given(array, self.lane_count)
 
     def size(self, most=40):
         return self.choice([size for size in _SIZES if size <= max(most, 1)])
@@ -100,7 +106,7 @@ class Growth(random.Random):
             operand = self.b.constant(array, data_type)
         else:
             operand = self.b.input(f"x{len(self.lanes)}", shape, data_type)
-        self.lanes[operand._value] = conditioning.given(array)
+        self.lanes[operand._value] = self.given(array)
         return operand
 
     def weights(self, shape, data_type, fan_in=1):
@@ -135,15 +141,16 @@ class Growth(random.Random):
 
     def admit(self, nodes):
         """None, or the reason for leaving the nodes out."""
-        return self._computed(nodes, self.lanes)
+        return self.computed(nodes, self.lanes)
 
-    def _computed(self, nodes, lanes):
-        if any(value.size > 4 * self.budget + 200 for node in nodes for value in node.outputs):
+    def computed(self, nodes, lanes):
+        made = [value for node in nodes for value in node.outputs if value.is_fixed]
+        if any(value.size > 4 * self.budget + 200 for value in made):
             return "large"
         for node in nodes:
             for value in node.inputs:
                 if value not in lanes:  # a number that the builder made a constant of
-                    lanes[value] = conditioning.given(value.constant)
+                    lanes[value] = self.given(value.constant)
             outcome = conditioning.computed(node, node.arguments(lanes), self.getrandbits(32))
             if isinstance(outcome, str):
                 return outcome
@@ -180,7 +187,8 @@ def grown(g, steps):
 def sample_of(model, lanes, dropped, sizes=None):
     expected = {value: each.expected for value, each in lanes.items()}
     bounds = {value: max(each.bound, error_bound(value.data_type)) for value, each in lanes.items()}
-    return Sample(model, expected, bounds, dropped, sizes)
+    ties = {value: each.ties for value, each in lanes.items()}
+    return Sample(model, expected, bounds, ties, dropped, sizes)
 
 
 def random_graph(seed):
