@@ -34,10 +34,8 @@ def with_alike_caches(model: Model) -> tuple[Model, AlikeCaches | None]:
     if model.is_fixed:
         return model, None
     pasts = {n.inputs[0] for n in model.nodes if n.operator in (ops.concat, ops.cache_update)}
-    shapes, groups = (
-        [x.shape for x in model.inputs.values()],
-        defaultdict[Hashable, list[int]](list),
-    )
+    shapes = [x.shape for x in model.inputs.values()]
+    groups = defaultdict[Hashable, list[int]](list)
     for number, value in enumerate(model.input_values.values()):
         if value in pasts:
             names = map(name_of, value.shape)

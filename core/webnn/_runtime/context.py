@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from webnn._placement.stages import for_target
 from webnn._protocol.backend import Backend, Buffer, Device, DeviceLost, DeviceOptions
 from webnn._protocol.cache import Cache, default_folder
 from webnn._runtime.alike_caches import with_alike_caches
+from webnn._runtime.awaiting import awaited_read, in_event_loop, in_thread
 from webnn._runtime.compilation import Compilation
 from webnn._runtime.free_program import FreeProgram
 from webnn._runtime.graph import AnyProgram, Graph
@@ -34,7 +35,7 @@ from webnn._runtime.routine import Linker
 from webnn._runtime.saved_programs import SavedPrograms
 from webnn._runtime.stream import Stream
 from webnn._runtime.tensor import Tensor
-from webnn._runtime.timeline import Timeline, in_event_loop
+from webnn._runtime.timeline import Timeline
 from webnn._system import process
 from webnn._system.collecting import fewer_collections
 from webnn._system.errors import (
@@ -50,9 +51,6 @@ from webnn._types import Array, DataTypeLike, Descriptor, DescriptorLike
 from webnn._types import arguments as parse
 from webnn._types.arrays import snapshot
 from webnn._types.buffers import as_destination, as_source, from_buffer
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
 
 T = TypeVar("T")
 
@@ -112,31 +110,6 @@ def create_context(
         process.end_call(call)
 
 
-async def _in_thread(function: Callable[[], T], out: object = None) -> T:
-    """A device cannot be stopped, so a cancelled call that writes to `out` is waited for."""
-    import asyncio  # slow to import, and already loaded for anyone who gets here
-
-    if out is None:
-        return await asyncio.to_thread(function)
-    call = asyncio.get_running_loop().run_in_executor(None, function)
-    try:
-        return await asyncio.shield(call)
-    finally:
-        while not call.done():
-            with suppress(asyncio.CancelledError):  # the first one is on its way out
-                await asyncio.wait([call])
-
-
-async def _awaited(read: Future[Array], out: Array | None) -> Array:
-    import asyncio
-
-    result = await asyncio.wrap_future(read)
-    if out is None:
-        return result
-    await _in_thread(lambda: np.copyto(out, result), out)
-    return out
-
-
 def _is_direct(array: Array) -> bool:
     return array.flags.c_contiguous and array.flags.aligned
 
@@ -194,10 +167,10 @@ class Context(Resource):
         >>> webnn.create_context().compile(model).outputs
         {'y': float32[2]}
         """
-        self._require_alive()
+        target = self._require_alive()
         if not isinstance(model, Model):
             raise parse.invalid("model", model, "a Model from builder.model() or webnn.load()")
-        target, fallbacks = self._require_alive(), self._fallbacks if self._fallback else None
+        fallbacks = self._fallbacks if self._fallback else None
         prepare: Callable[[Model], Compilation]
         prepare = partial(Compilation, primary=target, fallbacks=fallbacks, simplify=simplify)
         if model._code:
@@ -432,19 +405,19 @@ class Context(Resource):
 
     async def compile_async(self, model: Model, *, simplify: bool = True) -> Graph:
         """`compile`, without blocking the event loop."""
-        return await _in_thread(lambda: self.compile(model, simplify=simplify))
+        return await in_thread(lambda: self.compile(model, simplify=simplify))
 
     async def compute_async(
         self, graph: Graph, inputs: Mapping[str, Any], *, out: Mapping[str, Array] | None = None
     ) -> dict[str, Array]:
         """`compute`, without blocking the event loop. Leave the arrays alone until it is done."""
-        return await _in_thread(lambda: self.compute(graph, inputs, out=out), out)
+        return await in_thread(lambda: self.compute(graph, inputs, out=out), out)
 
     def read_tensor_async(self, tensor: Tensor, out: Any = None) -> Coroutine[Any, Any, Array]:
         """`read_tensor`, to be awaited. It takes its place in the order of calls at once."""
         storage, out = self._reading(tensor, out)
         # Not into `out`, which is the caller's again if the task is cancelled before it starts.
-        return _awaited(self._timeline.promise(lambda: self._read(tensor, storage, None)), out)
+        return awaited_read(self._timeline.promise(lambda: self._read(tensor, storage, None)), out)
 
     def destroy(self) -> None:
         """Destroy the context with its graphs and tensors. Calls in flight finish first."""

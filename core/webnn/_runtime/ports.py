@@ -41,10 +41,8 @@ class Ports:
     def input_array(self, name: str, array: Any) -> Array:
         """As `input_arrays`, for one of them."""
         wanted = self.inputs[name]
-        ready = type(array) is np.ndarray and (array.dtype, array.shape) == (
-            wanted.dtype,
-            wanted.shape,
-        )
+        shape, dtype = wanted.shape, wanted.dtype
+        ready = type(array) is np.ndarray and array.dtype == dtype and array.shape == shape
         if ready and array.flags.c_contiguous and array.flags.aligned:
             return array  # type: ignore[no-any-return]
         return conform(array, wanted, f"input {name!r}")

@@ -134,17 +134,13 @@ class HostStep(RoutineStep):
 
     def __init__(self, node: Node, slot_of: SlotOf) -> None:
         super().__init__(node.operands, node.outputs, slot_of)
-        self._title, self._labels = str(node), (node.label,) * bool(node.label)
+        self._title = str(node)
+        self._labels = (node.label,) if node.label else ()
         self._kernel_name = f"{node.operator.name} on the host"
         self._names = [name for name in node.names if name not in node.found_names]
-        self._found_axes = [
-            (name, *place)
-            for name, place in (
-                node.operator._found_axes(node).items()
-                if isinstance(node.operator, ops.HostOperator)
-                else ()
-            )
-        ]
+        operator = node.operator
+        axes = operator._found_axes(node) if isinstance(operator, ops.HostOperator) else {}
+        self._found_axes = [(name, output, axis) for name, (output, axis) in axes.items()]
 
     @abstractmethod
     def _results(self, operands: list[Any], sizes: Sizes) -> Sequence[Array]: ...

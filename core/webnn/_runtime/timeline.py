@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -18,13 +17,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _MAX_QUEUED_BYTES = 256 << 20
-
-
-def in_event_loop() -> bool:
-    asyncio = sys.modules.get("asyncio")  # slow to import, and no loop runs without it
-    with suppress(RuntimeError):
-        return bool(asyncio and asyncio.get_running_loop())
-    return False
 
 
 class Timeline:
