@@ -1,8 +1,6 @@
 """Which pixels a nearest resize reads, and pools whose window is larger than the image."""
 
 import itertools
-import math
-from fractions import Fraction
 
 import numpy as np
 import onnxruntime
@@ -13,28 +11,9 @@ from present_backends import BACKENDS, context_on
 
 import webnn
 
-HALF = Fraction(1, 2)
-SCALES = [Fraction(text) for text in ("1/3", "2/3", "0.6", "0.7", "0.8", "1.1", "5/3", "7/3")]
-ROUNDINGS = {
-    "floor": math.floor,
-    "ceil": math.ceil,
-    "round_prefer_floor": lambda x: math.ceil(x - HALF),
-    "round_prefer_ceil": lambda x: math.floor(x + HALF),
-}
-MODES = ["asymmetric", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"]
-MODES += ["tf_half_pixel_for_nn", "align_corners"]
-
-
-def position(mode, index, size, scale):
-    count = int(size * scale)
-    if mode == "asymmetric":
-        return index / scale
-    if mode == "align_corners":
-        return Fraction(index * (size - 1), count - 1)
-    if mode == "tf_half_pixel_for_nn":
-        return (index + HALF) / scale
-    offset = size * HALF * (1 - count / (size * scale)) if mode == "half_pixel_symmetric" else 0
-    return offset + (index + HALF) / scale - HALF
+SCALES = [1 / 3, 2 / 3, 0.6, 0.7, 0.75, 0.8, 1.1, 1.2, 1.5, 5 / 3, 7 / 3]
+ROUNDINGS = ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
+MODES = ["asymmetric", "half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners"]
 
 
 def graph_of(calls, shape, opset, **weights):
@@ -62,36 +41,38 @@ def pixels(height, width):
     return np.arange(height * width, dtype=np.float32).reshape(1, 1, height, width)
 
 
-def exactly_resized(x, mode, rounding, scale):
-    for axis in (2, 3):
-        size = x.shape[axis]
-        places = [position(mode, index, size, scale) for index in range(int(size * scale))]
-        x = x.take(np.clip([*map(ROUNDINGS[rounding], places)], 0, size - 1), axis)
-    return x
+def assert_pixels_of_onnxruntime(path, x, results):
+    for scale, ours, theirs in zip(SCALES, results.values(), onnxruntime_results(path, x)):
+        np.testing.assert_array_equal(ours, theirs, str(scale))
 
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)
 @pytest.mark.parametrize("mode", MODES)
-def test_a_scale_is_the_fraction_that_it_stands_for(tmp_path, mode, rounding):
+def test_a_scale_picks_the_pixels_of_onnxruntime(tmp_path, mode, rounding):
     x = pixels(17, 60)
-    model = webnn.load(write(tmp_path, resizes(nearest(mode, rounding), x.shape, 19)))
-    for y, scale in zip(run(model, {"x": x}).values(), SCALES, strict=True):
-        np.testing.assert_array_equal(y, exactly_resized(x, mode, rounding, scale), str(scale))
+    path = write(tmp_path, resizes(nearest(mode, rounding), x.shape, 19))
+    assert_pixels_of_onnxruntime(path, x, run(webnn.load(path), {"x": x}))
+
+
+def test_symmetric_positions_are_exact(tmp_path):
+    x = pixels(3, 6)  # a third of these has its centres on whole pixels
+    path = write(tmp_path, resizes(nearest("half_pixel_symmetric", "floor"), x.shape, 19, [1 / 3]))
+    assert run(webnn.load(path), {"x": x})["y0"].ravel().tolist() == [7, 10]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_ties_on_every_backend(tmp_path, backend):
-    x, context, rules = pixels(30, 60), context_on(backend), ("half_pixel", "round_prefer_floor")
-    scales = [Fraction(2, 3), Fraction(7, 10), Fraction(11, 10), Fraction(13, 10)]
-    model = webnn.load(write(tmp_path, resizes(nearest(*rules), x.shape, 19, scales)))
-    for y, scale in zip(context.compute(context.compile(model), {"x": x}).values(), scales):
-        np.testing.assert_array_equal(y, exactly_resized(x, *rules, scale), str(scale))
+    x, context = pixels(30, 60), context_on(backend)
+    file = resizes(nearest("half_pixel", "round_prefer_floor"), x.shape, 19, SCALES[:4])
+    file.graph.input[0].type.tensor_type.shape.dim[3].dim_param = "width"
+    graph = context.compile(webnn.load(path := write(tmp_path, file)))
+    assert_pixels_of_onnxruntime(path, x, context.compute(graph, {"x": x}))
 
 
 @pytest.mark.parametrize(
     ("call", "opset", "scales"),
     [
-        ("Upsample(x, %s)", 9, [1.01, 1.1, 4 / 3, 5 / 3]),
+        ("Upsample(x, %s)", 9, [1.01, 1.1, 1.2, 4 / 3, 5 / 3]),
         ("Resize(x, %s)", 10, [1 / 3, 2 / 3, 0.7, 0.8, 1.1]),
         (nearest("asymmetric", "floor"), 13, [1 / 3, 2 / 3, 0.7, 0.8, 1.01, 1.1]),
     ],
@@ -101,14 +82,6 @@ def test_nearest_as_pytorch_exports_it(tmp_path, call, opset, scales):
     path = write(tmp_path, resizes(call, x.shape, opset, scales))
     for ours, theirs in zip(run(webnn.load(path), {"x": x}).values(), onnxruntime_results(path, x)):
         np.testing.assert_array_equal(ours, theirs)
-
-
-def test_upsample_where_float32_falls_short(tmp_path):
-    """18 / 1.2 is 15, but 14.999999 in float32, so ONNX Runtime reads pixel 14."""
-    x, scale = pixels(12, 18), Fraction(6, 5)
-    model = webnn.load(write(tmp_path, resizes("Upsample(x, %s)", x.shape, 9, [scale])))
-    expected = exactly_resized(x, "asymmetric", "floor", scale)
-    np.testing.assert_array_equal(run(model, {"x": x})["y0"], expected)
 
 
 def large_windows(pool, rank, dilates):

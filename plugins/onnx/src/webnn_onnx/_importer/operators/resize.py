@@ -24,12 +24,13 @@ _ROUNDINGS: dict[str, Callable[[Array], Any]] = {
     "ceil": np.ceil,
 }
 _WHOLE = Fraction(0), Fraction(1)
+_TIE = 1e-6  # ONNX Runtime takes a position that is this near to a half for that half
 
 
 class Axis(NamedTuple):
     """`step` is the distance in the input between neighbours in the output.
 
-    An axis whose scale comes from the data has that as `scale`, and a step that means nothing.
+    An axis whose positions are computed in float32 has a `scale`, and a step that means nothing.
     """
 
     number: int
@@ -75,6 +76,15 @@ def _scaled(n: Call, size: int, scale: Any) -> int:
     return data_sizes.found(n, ("scaled", size, scale), product)[0]
 
 
+def _rounding_shows(n: Call, scale: Any) -> bool:
+    """Whether float32 misses the fraction that the scale stands for. 18 / 1.2 is then below 15.
+
+    The symmetric mode cancels that error in no fixed way, so its positions stay exact.
+    """
+    is_rounded = isinstance(scale, float) and simple_fraction(scale) != Fraction(scale)
+    return is_rounded and _transformation(n) != "half_pixel_symmetric"
+
+
 def _axes(n: Call) -> list[Axis]:
     shape = n.tensor(0).shape
     numbers = t.axes_of(n.get("axes", range(len(shape))), len(shape))
@@ -90,11 +100,12 @@ def _axes(n: Call) -> list[Axis]:
             f"it needs {len(numbers)} scales or sizes, not {len(sizes or scales)}"
         )
     data: list[Operand | None] = [None] * len(old)
+    picks_pixels = n["mode"] == "nearest" and not crops
     if not sizes:
         factors = [Ratio(1) if data_sizes.has_data(x) else Ratio.of(x) for x in scales]
         sizes = [_scaled(n, size, scale) for size, scale in zip(old, scales)]
         for place, scale in enumerate(scales):
-            if data_sizes.has_data(scale):
+            if data_sizes.has_data(scale) or (picks_pixels and _rounding_shows(n, scale)):
                 data[place] = data_sizes.vector(n.b, [scale], np.float32)
     elif policy == "stretch":
         factors = [Ratio(1) if a == b else Ratio.reduced(a, b) for a, b in zip(sizes, old)]
@@ -105,7 +116,7 @@ def _axes(n: Call) -> list[Axis]:
         sizes = [math.floor(size * scale + 0.5) for size in old]
     if any(is_natural(-new) and new != size for new, size in zip(sizes, old)):
         raise ValidationError(f"it resizes {old} to {sizes}")
-    if sizes == old and n["mode"] == "nearest" and not crops:
+    if sizes == old and picks_pixels:
         return []  # runtimes copy the input, even if a scale is a little over 1
     given = n.numbers(1) if crops else []
     region = list(map(simple_fraction, given or [0] * len(old) + [1] * len(old)))
@@ -182,6 +193,8 @@ def _nearest(n: Call, axis: Axis, centres: Array) -> Array:
 
 
 def _is_resample2d(n: Call, axis: Axis, mode: str) -> bool:
+    if axis.scale is not None:
+        return False
     if not axis.is_fixed:
         return _is_always_resample2d(n, axis, mode)
     theirs = _coordinates(n, axis._replace(step=Ratio(axis.size) / axis.count), "half_pixel")
@@ -194,8 +207,8 @@ def _is_resample2d(n: Call, axis: Axis, mode: str) -> bool:
 
 
 def _is_always_resample2d(n: Call, axis: Axis, mode: str) -> bool:
-    transformation, (_, size, count, step, _, scale) = _transformation(n), axis
-    if scale is not None or step * count != Ratio(size) or transformation == "align_corners":
+    transformation, (_, size, count, step, *_) = _transformation(n), axis
+    if step * count != Ratio(size) or transformation == "align_corners":
         return False
     if step.numerator == 1 and isinstance(factor := step.denominator, int):
         # A whole factor does the same around each element, so a short axis stands for all.
@@ -231,8 +244,8 @@ def _free_axis(n: Call, x: Operand, axis: Axis, mode: str) -> Operand:
     return _interpolated(n, x, axis, mode, whole - 1, rest)
 
 
-def _axis_of_data(n: Call, x: Operand, axis: Axis, scale: Operand, mode: str) -> Operand:
-    """Resize one axis by a scale that comes from the data, with positions in float32."""
+def _axis_in_float32(n: Call, x: Operand, axis: Axis, scale: Operand, mode: str) -> Operand:
+    """Resize one axis with positions in float32, as runtimes compute them."""
     b, transformation, size, count = n.b, _transformation(n), axis.size, axis.count
     places = t.counting(b, [count], "float32")
     if transformation == "asymmetric":
@@ -254,8 +267,8 @@ def _axis_of_data(n: Call, x: Operand, axis: Axis, scale: Operand, mode: str) ->
         nearest = b.where(b.lesser(scale, 1), b.ceil(centres), below)
     else:
         nearest = {
-            "round_prefer_floor": b.ceil(centres - 0.5),
-            "round_prefer_ceil": b.floor(centres + 0.5),
+            "round_prefer_floor": below + b.ceil(centres - below - (0.5 + _TIE)),
+            "round_prefer_ceil": below + b.floor(centres - below + (0.5 + _TIE)),
             "floor": below,
             "ceil": b.ceil(centres),
         }[_rounding(n, axis)]
@@ -308,7 +321,7 @@ def _(n: Call) -> Operand:
     masks = []
     for axis in axes:
         if axis.scale is not None:
-            y = _axis_of_data(n, y, axis, axis.scale, mode)
+            y = _axis_in_float32(n, y, axis, axis.scale, mode)
             continue
         if not axis.is_fixed:
             y = _free_axis(n, y, axis, mode)
