@@ -64,6 +64,18 @@ def test_tensors_and_arrays_share_memory_on_the_users_queue():
     assert webnn_opencl.as_array(tensor).data == given.data
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="its drivers take no signals")
+def test_the_driver_leaves_ctrl_c_to_python():
+    """PoCL's own handler deletes the files of builds in other threads."""
+    program = """if True:
+        import ctypes, signal, webnn
+        before = ctypes.pythonapi.PyOS_getsig(signal.SIGINT)
+        webnn.create_context(backend="opencl")
+        assert ctypes.pythonapi.PyOS_getsig(signal.SIGINT) == before
+    """
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
+
+
 def test_ctrl_c_is_seen_while_the_device_is_busy(monkeypatch):
     """A closed gate holds the queue, and every run counts as a long one."""
     monkeypatch.setattr(_backlog, "_STRETCH_WORK", 1e-3)

@@ -1,6 +1,7 @@
 """Who may import whom, read from the source."""
 
 import ast
+import re
 import sys
 from pathlib import Path
 
@@ -94,6 +95,12 @@ def test_plugins_and_examples_import_only_what_is_public(folder):
         if name.partition(".")[0] not in path.parts  # its own package
     ]
     assert sources(folder) and private == []
+
+
+def test_nothing_uses_the_cached_property_whose_lock_a_fork_keeps():
+    paths = [path for folder in (CORE, *PLUGINS) for path in sources(folder)]
+    pattern = r"functools\.cached_property$|from functools import .*cached_property"
+    assert [path for path in paths if re.search(pattern, path.read_text("utf-8"), re.M)] == []
 
 
 def test_the_plugins_were_found():

@@ -182,3 +182,22 @@ def test_a_fork_during_a_matrix_product_harms_neither_process(operator):
 )
 def test_a_child_can_use_a_backend_that_another_thread_was_starting(module):
     scenario("during_import", module, fork_scenarios)
+
+
+@needs_fork
+@pytest.mark.parametrize(
+    ("name", "argument"),
+    [
+        ("during_property", "output_layouts"),
+        ("during_dispatch", "evaluate"),
+        ("during_draws", "20000000"),
+        ("with_ctrl_c", ""),
+    ],
+)
+def test_a_fork_leaves_no_lock_held_and_no_tensor_half_written(name, argument):
+    scenario(name, argument, fork_scenarios)
+
+
+@needs_fork
+def test_a_child_does_not_free_an_engine_whose_threads_it_lacks():
+    scenario("fork_with_a_traceback", "onnxruntime")

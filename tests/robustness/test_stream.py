@@ -1,18 +1,16 @@
 import importlib
 import itertools
-import linecache
-import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from fakes import FakeBackend
+from interrupting import interrupted
 from present_backends import BACKENDS, context_on
 
 import webnn
 from webnn import ops
-from webnn._runtime import stream as stream_module
 from webnn.backend import ROOM
 from webnn.testing import relative_error
 from webnn.testing._growth import growth_fault
@@ -138,30 +136,6 @@ def test_wrong_arguments_are_named(model):
         stream.step(inputs_of(0))
 
 
-def interrupted(call, line):
-    """Whether a KeyboardInterrupt came at that line of the stream's own code."""
-    lines = itertools.count()
-
-    def trace(frame, event, argument):
-        if frame.f_code.co_filename != stream_module.__file__:
-            return None
-        # The line of a `with` comes again just before its exit, where Python takes no signal.
-        text = linecache.getline(stream_module.__file__, frame.f_lineno).lstrip()
-        if event == "line" and not text.startswith("with ") and next(lines) == line:
-            raise KeyboardInterrupt
-        return trace
-
-    before = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        call()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.settrace(before)
-    return False
-
-
 def test_an_interrupted_step_is_done_or_not_done():
     b = webnn.GraphBuilder()
     past, x = b.input("past", [2, "length"]), b.input("x", [2, 1])
@@ -174,7 +148,7 @@ def test_an_interrupted_step_is_done_or_not_done():
         initial={"past": np.zeros((2, 0)), "turning": [1, 2, 3]},
     )
     for line in itertools.count():
-        was_interrupted = interrupted(lambda: stream.step({"x": [[1], [2]]}), line)
+        was_interrupted = interrupted(lambda: stream.step({"x": [[1], [2]]}), line, "/stream.py")
         stream.step({"x": [[1], [2]]})
         state = stream.state()
         steps = state["past"].shape[1]

@@ -7,11 +7,16 @@ import sys
 import threading
 import time
 import traceback
+import unittest
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
 import webnn
+from webnn import ops
+from webnn._system.fork_locks import between_forks, matmul
 
 SIZE = 256  # enough for NumPy's BLAS to use its threads
 PATIENCE = 60  # seconds after which a process shows where it hangs, and ends
@@ -93,6 +98,90 @@ def during_import(module):
     reached.wait()
     fork_and(_first_use)
     thread.join()
+
+
+def _lingering_at(is_there, job):
+    """Start a thread on the job, and return while it waits at the first such event."""
+    reached = threading.Event()
+
+    def linger(frame, event, argument):
+        if not reached.is_set() and is_there(frame, event):
+            reached.set()
+            time.sleep(0.3)
+
+    thread = threading.Thread(target=lambda: (sys.setprofile(linger), job()))
+    thread.start()
+    reached.wait()
+    return thread
+
+
+def _entering(name):
+    return lambda frame, event: event == "call" and frame.f_code.co_name == name
+
+
+def _doubling():
+    b = webnn.GraphBuilder(context := webnn.create_context(backend="reference"))
+    return context, b.build({"y": b.input("x", ["n"]) * 2})
+
+
+def during_property(name):
+    """Fork while another thread computes a cached property, which the child then needs."""
+    context, graph = _doubling()
+
+    def check(size):
+        assert context.compute(graph, {"x": np.ones(size)})["y"].tolist() == [2] * size
+
+    thread = _lingering_at(_entering(name), lambda: check(2))
+    fork_and(lambda: check(3))
+    thread.join()
+
+
+def during_dispatch(function):
+    """The child has no thread that would finish the output."""
+    context, graph = _doubling()
+    x, y = (context.create_tensor([2], readable=True) for _ in "xy")
+
+    def check():
+        with unittest.TestCase().assertRaisesRegex(webnn.OperationError, "cut it short"):
+            context.read_tensor(y)
+
+    job = partial(context.dispatch, graph, {"x": x}, {"y": y})
+    thread = _lingering_at(_entering(function), job)
+    fork_and(check)
+    thread.join()
+    assert context.read_tensor(y).tolist() == [0, 0]
+
+
+def during_draws(size):
+    """NumPy holds a generator's lock while it draws, and lets other threads run."""
+    b = webnn.GraphBuilder(context := webnn.create_context(backend="reference"))
+    graph = context.compile(b.model({"y": ops.random(b, shape=[int(size)], seed=1)}))
+
+    def check():
+        assert context.compute(graph, {})["y"][:1000].std() > 0.2
+
+    thread = _lingering_at(_entering("draw"), check)
+    time.sleep(0.31)
+    fork_and(check)
+    thread.join()
+
+
+def with_ctrl_c(_):
+    """It comes while the fork waits for a product, and must not shut later products out."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.unraisablehook = lambda report: None  # Python drops what a fork's hooks raise
+    x = np.ones((2, 2))
+
+    def slow():
+        time.sleep(0.1)
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(0.1)
+
+    thread = _lingering_at(_entering("slow"), lambda: between_forks(slow))
+    fork_and(lambda: matmul(x, x))
+    thread.join()
+    with ThreadPoolExecutor(1) as other:
+        assert (other.submit(matmul, x, x).result() == 2).all()
 
 
 if __name__ == "__main__":

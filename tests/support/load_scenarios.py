@@ -102,6 +102,18 @@ def fork(context, graph):
     check_product(context, graph)
 
 
+def fork_with_a_traceback(context, graph):
+    """It alone keeps a destroyed graph's engine alive, and the child drops it."""
+    errors, own = [], context.compile(graph.model)
+    try:
+        context.compute(own, {"x": np.ones(1)})
+    except webnn.ValidationError as error:
+        errors.append(error)
+    own.destroy()
+    del own
+    _in_child("fork", lambda: (errors.clear(), gc.collect()))
+
+
 if __name__ == "__main__":
     scenario, backend = sys.argv[1:]
     warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)

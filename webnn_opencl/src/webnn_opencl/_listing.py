@@ -3,10 +3,12 @@
 import ctypes
 import functools
 import os
+import signal
 import sys
+import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,10 @@ import pyopencl as cl
 
 _NVIDIA = "libnvidia-opencl.so.1"
 _LIBRARIES, _VENDORS = "OCL_ICD_FILENAMES", "OCL_ICD_VENDORS"
+_PROGRAMS_SIGNALS = "HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "XCPU", "XFSZ"
+_ACTION_BYTES = 256  # more than a `struct sigaction` has on any system
+
+_starting = threading.Lock()
 
 
 def _has_unregistered_nvidia_driver() -> bool:
@@ -44,6 +50,32 @@ def _platforms() -> list[Any]:
             del os.environ[_LIBRARIES]
 
 
+@contextmanager
+def _signals_kept() -> Iterator[None]:
+    """PoCL's LLVM takes these over as it starts, and on each deletes the files of running builds.
+
+    So a Ctrl-C in the main thread would fail a build in another.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    numbers = [signal.Signals[f"SIG{name}"] for name in _PROGRAMS_SIGNALS]
+    actions = {number: ctypes.create_string_buffer(_ACTION_BYTES) for number in numbers}
+    sigaction = ctypes.CDLL(None).sigaction  # `signal.signal` serves only the main thread
+    for number, action in actions.items():
+        sigaction(number, None, action)
+    try:
+        yield
+    finally:
+        for number, action in actions.items():
+            sigaction(number, action, None)
+
+
+def _devices_of(platform: Any) -> list[Any]:
+    with _starting, _signals_kept():
+        return list(platform.get_devices())
+
+
 def placed_devices() -> Iterator[tuple[tuple[str, str, str, int], Any]]:
     """Each with its platform's name and version, its own name, and its number among such twins.
 
@@ -53,7 +85,7 @@ def placed_devices() -> Iterator[tuple[tuple[str, str, str, int], Any]]:
     seen = Counter[tuple[str, str, str]]()
     for platform in _platforms():
         with suppress(cl.Error):
-            for device in platform.get_devices():
+            for device in _devices_of(platform):
                 names = platform.name, platform.version, device.name
                 yield (*names, seen[names]), device
                 seen[names] += 1
