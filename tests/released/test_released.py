@@ -12,7 +12,7 @@ from types import ModuleType
 import public_api
 import pytest
 
-from webnn.testing import check_backend
+from webnn.testing import generated_cases, run_cases
 
 FOLDER = Path(__file__).parent
 TEXT = (FOLDER / "samples.md").read_text("utf-8")
@@ -39,8 +39,10 @@ def test_its_samples_run(page, tmp_path, monkeypatch):
     run(page, monkeypatch)
 
 
-def test_its_tutorials_backend_passes_the_kit(monkeypatch):
-    report = check_backend(run("tutorial", monkeypatch).Tutorial(), sample=200, fallback=False)
+@pytest.mark.filterwarnings("ignore:2 of 2:webnn.FallbackWarning")  # a step before its rules
+def test_its_tutorials_backend_passes_the_kits_cases(monkeypatch):
+    backend = run("tutorial", monkeypatch).Tutorial()
+    report = run_cases(backend, generated_cases(), sample=200, fallback=False)
     assert report.ok, str(report)
 
 
