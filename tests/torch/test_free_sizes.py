@@ -235,3 +235,56 @@ def test_export_refuses_sizes_that_would_take_another_branch(size, tmp_path):
     for length, limit in (3, ">= 4"), (10, "<= 9"):
         with pytest.raises(webnn.ValidationError, match=f"traced for .* {limit}"):
             context.compute(graph, {"x": torch.ones(2, length).numpy()})
+
+
+def checked(x):
+    torch._check(x.shape[0] % 3 == 1)
+    return x + 1
+
+
+def at_one(x):
+    return x + 1 if x.shape[0] > 1 or x.shape[1] > 1 else x - 1
+
+
+@pytest.mark.parametrize(
+    ("function", "right", "refused"),
+    [
+        (lambda x: x + 1 if x.shape[0] % 2 == 0 else -x, [(6, 1), (0, 2)], [(5, 3), (1, 3)]),
+        (lambda x: x + 1 if x.shape[1] < x.shape[0] != 7 else -x, [(8, 7)], [(7, 2), (3, 3)]),
+        (lambda x: x + 1 if x.shape[0] / x.shape[1] < 2.5 else -x, [(9, 4)], [(10, 4)]),
+        (lambda x: x + 1 if x.shape[0] == 1 else -x, [(2, 1)], [(1, 3)]),
+        (lambda x: x.sum(0) if x.shape[0] else x.new_ones(x.shape[1]), [(1, 2)], [(0, 2)]),
+        (lambda x: x.squeeze(0).sum(0), [(2, 1)], [(1, 3)]),
+        (at_one, [(1, 2), (2, 1)], [(1, 1)]),
+        (checked, [(1, 2), (7, 2)], [(5, 3)]),
+    ],
+)
+def test_export_holds_a_model_to_all_that_the_trace_assumed(function, right, refused):
+    class Module(nn.Module):
+        def forward(self, x):
+            return function(x)
+
+    model = webnn_torch.export(Module(), torch.zeros(4, 3), dynamic_shapes=([Dim.AUTO] * 2,))
+    context = webnn.create_context(backend="reference")
+    graph = context.compile(model)
+    for x in map(torch.randn, right):
+        assert_same(
+            torch.from_numpy(context.compute(graph, {"x": x.numpy()})["output"]), function(x)
+        )
+    for x in map(torch.randn, refused):
+        with pytest.raises(webnn.ValidationError, match="traced for "):
+            context.compute(graph, {"x": x.numpy()})
+
+
+def test_export_takes_sizes_of_one_that_are_right_only_together():
+    class Masked(nn.Module):
+        def forward(self, x, mask):
+            return x.sum(0) + mask.sum(0) if mask.shape[0] > 1 or x.shape[0] == 1 else -x[0]
+
+    free = {name: {0: Dim.AUTO} for name in ("x", "mask")}
+    model = webnn_torch.export(Masked(), (torch.ones(2, 3), torch.ones(2, 3)), dynamic_shapes=free)
+    context, row = webnn.create_context(backend="reference"), [[1, 2, 3]]
+    graph = context.compile(model)
+    assert context.compute(graph, {"x": row, "mask": row})["output"].tolist() == [2, 4, 6]
+    with pytest.raises(webnn.ValidationError, match="traced for "):
+        context.compute(graph, {"x": row * 2, "mask": row})

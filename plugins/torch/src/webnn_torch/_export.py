@@ -12,9 +12,10 @@ import webnn
 from webnn.backend import describe
 from webnn_torch._aliasing import MemoryUse
 from webnn_torch._composites import insert_stand_ins
+from webnn_torch._conditions import assumed_conditions, within_conditions
 from webnn_torch._lowering import Lowering
 from webnn_torch._plan import Plan
-from webnn_torch._ranges import within_ranges
+from webnn_torch._small_sizes import Arguments, wrong_small_sizes
 from webnn_torch._tracing import decompositions, is_empty, tidy
 from webnn_torch._weights import Snapshot
 
@@ -36,7 +37,8 @@ def export(
     """
     if not isinstance(module, torch.nn.Module):
         raise webnn.ValidationError(f"module is a {type(module).__name__}; expected an nn.Module")
-    program = _traced(getattr(module, "_orig_mod", module), example_inputs, dynamic_shapes)
+    module, arguments = getattr(module, "_orig_mod", module), _arguments(example_inputs)
+    program = _traced(module, arguments, dynamic_shapes)
     graph, signature = program.graph, program.graph_signature
     changed = [s.target for s in signature.output_specs if s.kind != OutputKind.USER_OUTPUT]
     if changed:
@@ -52,13 +54,15 @@ def export(
             inputs[node.name] = node
         elif isinstance(node.meta.get("val"), torch.SymInt):
             raise webnn.NotSupportedError(f"{node.name!r} is a free integer; inputs are tensors")
+    if names := _dimension_names(inputs):
+        conditions = assumed_conditions(program, inputs.values())
+        conditions += wrong_small_sizes(module, arguments, program, conditions)
     tidy(graph, ignored=[torch.ops.aten._assert_async, torch.ops.aten._assert_scalar])
     plan = Plan(graph, weights)
     if objection := plan.objection():
         raise objection
     model = Lowering(plan, weights, as_stored=False).model(inputs, _named_outputs(program))
-    names = _dimension_names(inputs)
-    return within_ranges(model._resized(names), program, names) if names else model
+    return within_conditions(model._resized(names), conditions, names) if names else model
 
 
 def _dimension_names(inputs: Mapping[str, Node]) -> dict[str, webnn.Dim]:
@@ -79,21 +83,22 @@ def _dimension_names(inputs: Mapping[str, Node]) -> dict[str, webnn.Dim]:
     return {symbol: webnn.Dim(name) for symbol, name in (automatic | given).items()}
 
 
-def _traced(
-    module: torch.nn.Module, example_inputs: Any, dynamic_shapes: Any
-) -> torch.export.ExportedProgram:
-    arguments: tuple[tuple[Any, ...], dict[str, Any]]
+def _arguments(example_inputs: Any) -> Arguments:
     if isinstance(example_inputs, Mapping):
-        arguments = (), dict(example_inputs)
-    elif isinstance(example_inputs, tuple | list):
-        arguments = tuple(example_inputs), {}
-    elif torch.is_tensor(example_inputs):
-        arguments = (example_inputs,), {}
-    else:
-        raise webnn.ValidationError(
-            f"example_inputs is a {type(example_inputs).__name__}; "
-            "expected a tensor, or a tuple or dictionary of arguments"
-        )
+        return (), dict(example_inputs)
+    if isinstance(example_inputs, tuple | list):
+        return tuple(example_inputs), {}
+    if torch.is_tensor(example_inputs):
+        return (example_inputs,), {}
+    raise webnn.ValidationError(
+        f"example_inputs is a {type(example_inputs).__name__}; "
+        "expected a tensor, or a tuple or dictionary of arguments"
+    )
+
+
+def _traced(
+    module: torch.nn.Module, arguments: Arguments, dynamic_shapes: Any
+) -> torch.export.ExportedProgram:
     # One tensor given twice would be traced as one input.
     arguments = torch.utils._pytree.tree_map_only(torch.Tensor, torch.clone, arguments)
     try:

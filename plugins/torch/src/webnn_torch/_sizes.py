@@ -55,6 +55,31 @@ def _formula(expression: sympy.Expr) -> Any:
     raise NotSupportedError(f"the size {expression} is not computed with integers alone")
 
 
+def _violation(relation: sympy.Rel) -> Any:
+    numerator, denominator = sympy.fraction(
+        sympy.together(_exact(relation.lhs) - _exact(relation.rhs))
+    )
+    difference = _formula(numerator) * (1 if denominator.is_Integer else _formula(denominator))
+    distance = Dim.max(difference, -difference)
+    least = {"==": distance, "!=": 1 - distance, "<=": difference, "<": difference + 1}
+    return Dim.max((least | {">=": -difference, ">": 1 - difference})[relation.rel_op], 0)
+
+
+def violation(condition: sympy.Basic) -> Any:
+    """A size that is 0 where the condition holds, and positive elsewhere."""
+    if isinstance(condition, sympy.Not):
+        condition = sympy.to_nnf(condition)
+    if isinstance(condition, sympy.Rel):
+        return _violation(condition)
+    if isinstance(condition, sympy.And):
+        return sum(map(violation, condition.args))
+    if isinstance(condition, sympy.Or):
+        return functools.reduce(Dim.min, map(violation, condition.args))
+    if condition in (sympy.true, sympy.false):
+        return int(not condition)
+    raise NotSupportedError("it is no comparison of sizes")
+
+
 def as_size(size: int | torch.SymInt) -> int:
     return _formula(size.node.expr) if isinstance(size, torch.SymInt) else size
 
