@@ -1,5 +1,6 @@
 """Ctrl-C at each line in turn, after which the same objects must still be right."""
 
+import gc
 import importlib
 import itertools
 from concurrent.futures import ThreadPoolExecutor
@@ -55,6 +56,7 @@ def test_a_shape_that_fails_to_be_prepared_harms_no_other(monkeypatch):
         executable = importlib.import_module("webnn_cpu._executable").CpuExecutable
         patch.setattr(executable, "at", lambda *_: 1 / 0)
         context.compute(graph, {"x": rows(2)})
+    gc.collect()  # frees the half-made program
     check(context, graph, rows(77))
 
 

@@ -109,6 +109,9 @@ def serve(shared, seed, is_over):
             list(done)
             assert not unraisable, unraisable
             samples.append((time.monotonic() - start, megabytes()))
+            if len(samples) % 20 == 0:
+                print(f"round {len(samples)}, {samples[-1][0]:.0f} s, {samples[-1][1]:.0f} MB")
+                sys.stdout.flush()
     faulthandler.cancel_dump_traceback_later()
     return [*clients, main], samples
 
@@ -148,6 +151,7 @@ def main():
 
     warnings.simplefilter("error")
     warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
+    warnings.simplefilter("ignore", ResourceWarning)  # Ctrl-C can come between `open` and `with`
     faulthandler.enable()
     faulthandler.register(signal.SIGALRM, chain=True)  # for a child that hangs
     sys.setswitchinterval(0.0005)  # so that threads meet at many more places

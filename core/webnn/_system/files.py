@@ -47,8 +47,8 @@ def replacing(path: Path, *, private: bool = False, like: Path | None = None) ->
     old = like or target
     inherits = not private and old.is_file()
     draft = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.draft")
-    draft.touch(0o600 if private or inherits else 0o666, exist_ok=False)
     try:
+        draft.touch(0o600 if private or inherits else 0o666, exist_ok=False)
         mode = stat.S_IMODE(draft.stat().st_mode)
         yield draft
         draft.chmod(mode)  # a writer may have put a file of its own there
