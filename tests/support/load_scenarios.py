@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import sys
 import threading
+import time
 import warnings
 
 import numpy as np
@@ -111,6 +112,7 @@ def fork_with_a_traceback(context, graph):
         errors.append(error)
     own.destroy()
     del own
+    time.sleep(2)  # idle threads spin for a while before they wait on a lock
     _in_child("fork", lambda: (errors.clear(), gc.collect()))
 
 
