@@ -206,8 +206,8 @@ def state(*shape):
     return result(shape=list(shape), isVariable=True)
 
 
-def lstm(coupled=False, peepholes=False, projected=False, normalized=False, **options):
-    width = 3 if projected else 4
+def lstm(coupled=False, peepholes=False, projected=False, normalized=False, width=3, **options):
+    width = width if projected else 4
 
     def gates(*shape, present=True, gates=4):
         wanted = [present and (gate or not coupled) for gate in range(gates)]
@@ -215,7 +215,7 @@ def lstm(coupled=False, peepholes=False, projected=False, normalized=False, **op
 
     inputs = [floats(5, 2, 6) if options.get("timeMajor") else floats(2, 5, 6)]
     inputs += gates(4, 6) + gates(4, width) + gates(4, present=peepholes, gates=3) + gates(4)
-    inputs += [normal(3, 4), normal(3)] if projected else [None, None]
+    inputs += [normal(width, 4), normal(width)] if projected else [None, None]
     inputs += [state(2, width), state(2, 4), *gates(4, present=normalized)]
     name, table = "UNIDIRECTIONAL_SEQUENCE_LSTM", "UnidirectionalSequenceLSTM"
     return op(name, inputs, None, table, fusedActivationFunction=TANH, **options)

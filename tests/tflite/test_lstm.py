@@ -12,7 +12,7 @@ VARIANTS = [
     {"timeMajor": True, "cellClip": 0.8},
     {"coupled": True, "peepholes": True},
     {"projected": True, "projClip": 0.9},
-    {"normalized": True, "peepholes": True, "projected": True},
+    {"normalized": True, "peepholes": True, "projected": True, "width": 4},
 ]
 MATRICES, PEEPHOLES, BIASES, NORMS = [*range(1, 9), 16], range(9, 12), range(12, 16), range(20, 24)
 
@@ -43,8 +43,7 @@ def test_quantized_weights(tmp_path, options):
     np.testing.assert_allclose(ours, theirs, atol=0.05)  # LiteRT rounds the activations too
 
 
-@pytest.mark.parametrize("options", VARIANTS, ids=str)
-def test_integers_throughout(tmp_path, options):
+def integer_layer(options):
     layer = lstm(**options)
     x, state = layer.inputs, (1 / 32, 4) if "projected" in options else (1 / 128, -3)
     quantize(x[0], "int8", 1 / 16, 7)
@@ -62,10 +61,27 @@ def test_integers_throughout(tmp_path, options):
         quantize(each, "int8", *state)
     layer.intermediates = [result("int16", (2**-10, 0), shape=[0]) for _ in range(4)]
     layer.intermediates.append(result("int8", (1 / 128, -3), shape=[0]))
-    ours, theirs = both(tmp_path, layer)
+    return layer
+
+
+@pytest.mark.parametrize("options", VARIANTS, ids=str)
+def test_integers_throughout(tmp_path, options):
+    ours, theirs = both(tmp_path, integer_layer(options))
     assert ours.dtype == np.int8
     assert len(np.unique(theirs)) > 5
-    assert np.abs(ours.astype(int) - theirs).max() <= 2
+    assert np.abs(ours.astype(int) - theirs).max() <= 1
+
+
+def test_peepholes_beside_a_narrower_projection(tmp_path):
+    """LiteRT's integer kernel skips the peepholes past the projection's width. Its float kernel
+    does not, and tests/support/tflite_cases.py holds the layer in floats to that one."""
+    layer = integer_layer({"peepholes": True, "projected": True})
+    whole, theirs = both(tmp_path, layer)
+    for index in PEEPHOLES:
+        layer.inputs[index].data[3:] = 0
+    without_them, _ = both(tmp_path, layer)
+    assert np.abs(without_them.astype(int) - theirs).max() <= 1
+    assert (whole != without_them).any()
 
 
 def test_a_free_number_of_steps(tmp_path):
