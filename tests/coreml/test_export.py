@@ -13,6 +13,7 @@ from graphs import assert_close, model_of, normal, on_reference
 from mil_interpreter import Package
 
 import webnn
+from webnn import ops
 
 NAMES = [
     'say "a"', "say 'a'", "line\nbreak", "line_break", "nul\0", "猫", "犬", "قطة", "\ud800", "0",
@@ -150,3 +151,21 @@ def test_metadata_becomes_the_packages(reloaded, tmp_path):
     assert package.spec.description.metadata.userDefined["names"] == "猫\ndog"
     with pytest.raises(webnn.NotSupportedError, match=r"needs the metadata \['webnn.labels'\]"):
         webnn.save(scaled(2).with_metadata({"webnn.labels": ""}), tmp_path / "other.mlpackage")
+
+
+def test_a_package_raises_where_a_check_fails(reloaded):
+    b = webnn.GraphBuilder()
+    ids = ops.check_indices(b, b.input("ids", [2], "int64"), sizes=[3], from_end=False)
+    places = ops.check_indices(b, b.input("places", [1, 2], "int32"), sizes=[2, 3])
+    divisor = ops.check_divisor(b, b.input("divisor", [], "int32"), b.input("when", [], "uint8"))
+    table = b.constant([[1.0, 2, 3], [4, 5, 6]])
+    outputs = {"words": b.gather(table, ids, axis=1), "cell": b.gather_nd(table, places)}
+    package = reloaded(b.model(outputs | {"share": 7 / divisor}))
+    good = {"ids": [2, 0], "places": [[-2, 2]], "divisor": 2, "when": 1}
+    results = {name: y.tolist() for name, y in package.run(good).items()}
+    assert results == {"words": [[3, 1], [6, 4]], "cell": [3], "share": 3}
+    assert package.run(good | {"divisor": 0, "when": 0})["cell"] == 3
+    bad = {"ids": [[3, 0], [0, -1]], "places": [[[2, 0]], [[0, -4]]], "divisor": [0]}
+    for change in [{name: value} for name, values in bad.items() for value in values]:
+        with pytest.raises(RuntimeError, match="rejects an index"):
+            package.run(good | change)

@@ -225,7 +225,7 @@ OPERATIONS = {
     "constexpr_blockwise_shift_scale": blockwise_shift_scale,
 }
 # fmt: on
-UNIMPLEMENTED = ("validate_indices", "batch_dims", "interleave", "transpose_x")  # but for False
+UNIMPLEMENTED = ("batch_dims", "interleave", "transpose_x")  # but for False
 
 
 def declared(value_type):
@@ -293,6 +293,11 @@ class Package:
                 assert not given[0]
             else:
                 arguments[key] = list(map(widened, given)) if key == "values" else widened(given[0])
+        if arguments.pop("validate_indices", False):
+            assert operation.type == "gather"
+            indices, size = arguments["indices"], arguments["x"].shape[arguments["axis"]]
+            if np.any((indices < 0) | (indices >= size)):
+                raise RuntimeError("Core ML rejects an index")
         results = OPERATIONS[operation.type](**arguments)
         arrays = []
         for y, result in zip(operation.outputs, results if type(results) is list else [results]):

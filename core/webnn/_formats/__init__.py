@@ -13,6 +13,7 @@ from webnn._formats.in_memory import InMemory, contents_of, is_onnx_model
 from webnn._formats.selection import with_outputs
 from webnn._model import Model
 from webnn._passes.decomposition import decompose_extensions
+from webnn._passes.failures import with_failure_output
 from webnn._passes.host_nodes import without_host_nodes
 from webnn._passes.plain_sizes import with_plain_sizes
 from webnn._passes.preferences import Preferences
@@ -185,6 +186,8 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     assert format.save
     metadata = model.metadata
     try:
+        if format.failure_output:
+            model = with_failure_output(model, format.failure_output)
         if not format.host_operators:
             model = without_host_nodes(model)
         if not format.free_dimensions:

@@ -52,6 +52,10 @@ class Format:
     tensor_file: tuple[str, Callable[[Path], tuple[str, Array]]] | None = None
     """The suffix of the format's files of one tensor, and a reader that gives its name and data."""
 
+    failure_output: str | None = None
+    """For a format without `host_operators` that can raise. A model with checks of its data comes
+    to `save` with one more output of this name: a uint8 scalar that is 1 where a check fails."""
+
 
 @hookspec
 def webnn_backends() -> Iterable[Backend]:  # type: ignore[empty-body]

@@ -5,6 +5,7 @@ from pathlib import Path
 from webnn import Model
 from webnn.backend import Backend, Format, hookimpl
 from webnn_coreml._backend import CoreMLBackend
+from webnn_coreml._names import FAILURE
 
 __all__ = ["webnn_backends", "webnn_formats"]
 
@@ -17,7 +18,7 @@ def _save(model: Model, path: Path) -> None:
 
 @hookimpl
 def webnn_formats() -> list[Format]:
-    return [Format((".mlpackage",), save=_save)]
+    return [Format((".mlpackage",), save=_save, failure_output=FAILURE)]
 
 
 @hookimpl

@@ -9,7 +9,7 @@ from webnn import Model, NotSupportedError, ValidationError
 from webnn.backend import Node, copy_access, decompose, simplify
 from webnn.importing import Blockers
 from webnn_coreml._lowering import MISSING_INTEGERS, check, translate
-from webnn_coreml._names import feature_names
+from webnn_coreml._names import FAILURE, feature_names
 from webnn_coreml._package import FEATURES_KEY, LABELS_KEY, write_package
 
 
@@ -62,12 +62,14 @@ def save(model: Model, path: Path) -> None:
     if taken := [key for key in (FEATURES_KEY, LABELS_KEY) if key in metadata]:
         raise NotSupportedError(f"cannot save {path}: a package needs the metadata {taken} itself")
     model, conversions = simplify(model, MISSING_INTEGERS)
-    names = [*model.inputs, *model.outputs]
+    results = dict(model.output_values)
+    failure = results.pop(FAILURE, None)
+    names = [*model.inputs, *results]
     features = feature_names(names)
     inputs = dict(zip(features, model.input_values.values()))
-    outputs = dict(zip(features[len(inputs) :], model.output_values.values()))
+    outputs = dict(zip(features[len(inputs) :], results.values()))
     try:
-        program = translate(_lowerable(model, conversions), inputs, outputs)
+        program = translate(_lowerable(model, conversions), inputs, outputs, failure=failure)
     except NotSupportedError as error:
         raise NotSupportedError(f"cannot save {path}: {error}") from error
     described = {

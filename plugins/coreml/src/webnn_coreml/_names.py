@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+FAILURE = "webnn.failure"  # the output in which the core sums up a model's checks
 _LONGEST = 200
 _KEYWORDS = re.compile(
     r"any|bool|dict|false|func|list|program|state|string|tensor|true|tuple|(bf|fp|u?int)\d+"

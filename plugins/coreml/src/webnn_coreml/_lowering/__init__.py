@@ -5,6 +5,7 @@ other node is declined, and its decomposition is lowered instead. That includes 
 `quantize`, `reduce_argmax` and `reduce_argmin`, whose ties Core ML leaves to the hardware.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -36,14 +37,27 @@ def check(node: Node) -> str | None:
     return lower.check(node)
 
 
+def _unless(net: Net, failure: Tensor, y: Tensor) -> Tensor:
+    """Core ML has no operation that raises, but a gather that validates its indices does."""
+    net.label = "checks"
+    row = net.reshape(y, [1, math.prod(y.shape)])
+    return net.reshape(
+        net.apply("gather", row, indices=failure, axis=0, validate_indices=True), y.shape
+    )
+
+
 def translate(
     nodes: Iterable[Node],
     inputs: Mapping[str, Value],
     outputs: Mapping[str, Value],
     *,
     halves: bool = False,
+    failure: Value | None = None,
 ) -> Program:
-    """Lower nodes that the table accepts. With `halves`, float32 is computed in float16."""
+    """Lower nodes that the table accepts. With `halves`, float32 is computed in float16.
+
+    The program raises where the scalar `failure` is 1.
+    """
     if not inputs:
         raise NotSupportedError("Core ML has no models without an input")
     if any(value.rank > MAX_RANK for value in (*inputs.values(), *outputs.values())):
@@ -59,4 +73,7 @@ def translate(
             (y, net.reshape(result, y.shape)) for y, result in zip(node.outputs, results)
         )
     sinks = {name: tensors.get(y) or net.tensor_of(y) for name, y in outputs.items()}
+    if failure is not None:
+        name = min(sinks, key=lambda name: math.prod(sinks[name].shape))
+        sinks[name] = _unless(net, tensors.get(failure) or net.tensor_of(failure), sinks[name])
     return Program(sources, sinks, net.operations(sinks.values()))
