@@ -126,7 +126,7 @@ def test_floats_from_outside_are_divided_as_the_specification_says():
     b, scale = webnn.GraphBuilder(), np.float32(0.3)
     halves = np.append((np.arange(-140, 140, dtype=np.float32) + 0.5) * scale, np.float32("nan"))
     y = b.quantize_linear(b.input("x", halves.shape), *steps(b, scale, 3, "int8", 1))
-    expected = np.nan_to_num(np.clip(np.rint(halves / scale) + 3, -128, 127))
+    expected = np.nan_to_num(np.clip(np.rint(halves / scale) + 3, -128, 127), nan=-128)
     np.testing.assert_array_equal(run(b.model({"y": y}), {"x": halves})["y"], expected)
 
 

@@ -114,7 +114,7 @@ def per_element(blocks: Array, shape: Shape) -> Array:
 @kernel(ops.quantize_linear)
 def quantize_linear(node: Node, x: Array, scale: Array, zero_point: Array) -> Array:
     steps = np.rint(x / per_element(scale, x.shape)) + per_element(zero_point, x.shape)
-    return saturated(steps, node.output.data_type)
+    return saturated(np.fmax(steps, -np.inf), node.output.data_type)  # NaN is the lowest integer
 
 
 @kernel(ops.dequantize_linear)

@@ -73,8 +73,10 @@ def _(b: GraphBuilder, x: Operand, scale: Operand, zero_point: Operand) -> Opera
     target = zero_point.data_type
     lowest, highest = value_range(target)
     steps = b.round_even(x / per_element(b, scale, x.shape))
+    reach = 2**33 if target in _WIDE else 2**9  # past either end, whatever the zero point is
+    steps = b.where(steps > -reach, steps, -reach)  # NaN becomes the lowest integer
     if target in _WIDE:  # float32 holds neither the sum nor the bounds exactly
-        steps = b.cast(b.clamp(steps, min_value=-(2**33), max_value=2**33), "int64")
+        steps = b.cast(b.clamp(steps, max_value=reach), "int64")
     shifted = steps + per_element(b, b.cast(zero_point, steps.data_type), x.shape)
     return b.cast(b.clamp(shifted, min_value=lowest, max_value=highest), target)
 

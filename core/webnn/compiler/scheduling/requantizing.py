@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from webnn._types import Array, value_range
+from webnn._types import INTEGERS, Array, value_range
 from webnn.compiler.scheduling.epilogue import Epilogue, EpilogueBuilder
 from webnn.compiler.scheduling.views import View
 
@@ -169,6 +169,16 @@ class _Rewriter:
     def _saturated(self, steps: int, ends: Array) -> int:
         return self.builder.apply("saturate", "float32", steps, *map(self._argument, ends))
 
+    def _may_be_nan(self, position: int) -> bool:
+        """False for a sum of integers times constants."""
+
+        def is_integers(each: int) -> bool:
+            term = self._old[each]
+            is_conversion = term.operator in ("cast", DEQUANTIZE)
+            return is_conversion and self._old[term.arguments[0]].data_type in INTEGERS
+
+        return not all(is_integers(term) for term, _ in self._sum(position).terms)
+
     def _steps_and_ends(self, position: int) -> tuple[int, Array | None]:
         """What an instruction that quantizes has to round, and its limits if a clamp sets any."""
         x, scale, _ = self._old[position].arguments
@@ -177,7 +187,10 @@ class _Rewriter:
             limits = np.array(inner.options or (0, math.inf), np.float32) / np.float32(step)
             if np.isnan(limits).any():
                 break
-            x, ends = inner.arguments[0], np.clip(limits, *ends)
+            raised = np.clip(limits, *ends)
+            if np.rint(raised[0]) > ends[0] and self._may_be_nan(inner.arguments[0]):
+                break  # NaN would become that limit, and not the lowest integer
+            x, ends = inner.arguments[0], raised
         is_clamped = (np.rint(ends) != self._range(position)).any()
         return self._multiply_adds(self._sum(x) * (1 / step)), ends if is_clamped else None
 
