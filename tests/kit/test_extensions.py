@@ -45,7 +45,11 @@ def test_a_case_is_native_only_where_the_operator_is_kept(kind, outcome):
 def test_a_device_that_computes_in_float16_can_pass(monkeypatch):
     compute_with(monkeypatch, lambda _, y: y.astype(np.float16) if y.dtype == np.float32 else y)
     report = run_cases(FakeBackend(kinds=("npu",)), CASES)
-    assert report.counts["decomposed"] == len(CASES), str(report)
+    integer_sums = sum(
+        case.name.startswith("quantized_") and "to int32" in case.name for case in CASES
+    )
+    assert report.counts["fallback"] == integer_sums, str(report)
+    assert report.counts["decomposed"] == len(CASES) - integer_sums, str(report)
 
 
 def test_no_quantizing_case_is_near_a_tie():

@@ -55,6 +55,8 @@ def decompose_extensions(model: Model, preferences: Preferences) -> Model:
     def pieces(node: Node) -> list[Node]:
         if not node.operator.is_extension or node.operator.is_host or preferences.keeps(node):
             return [node]
+        if not preferences.may_decompose(node):  # it is left to a fallback
+            return [node]
         try:
             return [part for piece in decompose(node) for part in pieces(piece)]
         except (ValidationError, UnknownSize):  # placing the node will report why

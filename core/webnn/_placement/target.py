@@ -35,12 +35,13 @@ class Target:
     def takes_whole(self, node: Node) -> bool:
         return self._check(node) is None
 
+    def _preferences(self) -> Preferences:
+        opened, has_float32 = self.opened, self.device.precision != "float16"
+        return Preferences(opened.extensions, self.takes_whole, opened.repacks_weights, has_float32)
+
     def simplified(self, model: Model) -> Model:
         """As this device is to get it."""
-        opened = self.opened
-        return simplified(
-            model, Preferences(opened.extensions, self.takes_whole, opened.repacks_weights)
-        )
+        return simplified(model, self._preferences())
 
     def _check(self, node: Node) -> str | None:
         if not self.opened.free_dimensions and not node.is_fixed:
@@ -69,6 +70,8 @@ class Target:
             return [node], ""
         if node.operator._decomposition is None:
             return None, reason
+        if not self._preferences().may_decompose(node):
+            return None, f"{reason}, and float16 cannot hold its sums"
         try:
             pieces = decompose(node)
         except ValidationError as error:  # a piece would pass the limits on size or rank

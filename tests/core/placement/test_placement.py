@@ -115,6 +115,14 @@ def test_a_float16_device_says_so_and_exact_rules_it_out():
     assert exact.compile(halves).devices == ("fake:npu",)
 
 
+def test_a_float16_device_leaves_integer_sums_to_a_fallback():
+    b, context = webnn.GraphBuilder(), FakeBackend(kinds=["npu"]).context()
+    y = ops.quantized_matmul(b, b.input("x", [1, 9], "uint8"), b.constant([[127]] * 9, "int8"))
+    with pytest.warns(webnn.FallbackWarning, match="float16 cannot hold its sums"):
+        graph = context.compile(b.model({"y": y}))
+    assert context.compute(graph, {"x": [[255] * 9]})["y"] == 9 * 255 * 127
+
+
 def test_quantized_weights_stay_with_their_reader_and_unread_pieces_go():
     def graph(b, x):
         quantized = b.constant([[1] * 4] * 2, "int8")
