@@ -5,6 +5,8 @@ import pytest
 from graphs import assert_close, model_of, normal, on_reference
 from present_backends import BACKENDS, context_on
 
+from webnn import ops
+
 CASES = {}
 
 
@@ -203,6 +205,50 @@ case(
     x=normal(1, 1, 16, 5),
 )
 case("gelu of infinity", lambda b, x: b.gelu(x), x=np.array([np.inf, 1, -1] * 8, np.float16))
+
+
+def _steps(b, scale, zero, data_type, rank=4):
+    shape = [1] * rank
+    return b.constant(np.full(shape, scale, "f4")), b.constant(np.full(shape, zero), data_type)
+
+
+def _bytes(*shape):
+    return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+
+
+def _integer_weights(b, *shape):
+    """The sums of a layer with such weights are whole steps of 1/315, and meet no tie at 1/35."""
+    integers = b.constant((_bytes(*shape) % 7).astype(np.int8) - 3)
+    return b.dequantize_linear(integers, *_steps(b, 1 / 9, 0, "int8", len(shape)))
+
+
+def _dequantized(b, x, zero=128):
+    return b.dequantize_linear(x, *_steps(b, 1 / 35, zero, x.data_type, len(x.shape)))
+
+
+def _requantized(b, x, zero, data_type):
+    steps = _steps(b, 1 / 35, zero, data_type, len(x.shape))
+    return _dequantized(b, b.quantize_linear(x, *steps), zero)
+
+
+def _two_grouped_layers(b, x, features):
+    first = _integer_weights(b, features, x.shape[1] // 2, 3, 3)
+    y = _requantized(b, b.conv2d(_dequantized(b, x), first, groups=2), 5, "int8")
+    return b.conv2d(y, _integer_weights(b, 6, features // 2, 3, 3), groups=2)
+
+
+case(
+    "quantized convolutions in groups of few channels",
+    lambda b, x, y: [_two_grouped_layers(b, x, 4), _two_grouped_layers(b, y, 12)],
+    x=_bytes(2, 2, 6, 9),
+    y=_bytes(1, 12, 6, 9),
+)
+case(
+    "masked attention with two readers",
+    lambda b, x, mask: (y := ops.attention(b, x, x, x, mask)) * b.abs(y),
+    x=normal(1, 2, 4, 16),
+    mask=np.uint8([[1], [0], [1], [1]]),
+)
 
 
 @pytest.fixture(scope="module", params=BACKENDS)

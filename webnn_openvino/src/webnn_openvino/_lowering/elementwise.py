@@ -1,6 +1,7 @@
 """Arithmetic, comparisons, logic and activations."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -121,6 +122,22 @@ def _(net: Net, node: Node, *operands: Port) -> Port:
     return net.convert(y, "uint8")
 
 
+def _follows_attention(net: Net, node: Node) -> bool:
+    """Whether only element-wise steps lie between a softmax, a product and the node."""
+
+    def sources(values: Sequence[Value]) -> Iterator[Node]:
+        pending, seen = list(values), set(values)
+        for writer in filter(None, map(net.writers.get, pending)):
+            if writer.operator.elementwise or writer.operator is ops.reshape:
+                pending += (value for value in writer.inputs if value not in seen)
+                seen.update(writer.inputs)
+            else:
+                yield writer
+
+    products = (each for each in sources(node.inputs[1:]) if each.operator is ops.matmul)
+    return any(each.operator is ops.softmax for y in products for each in sources(y.inputs[:1]))
+
+
 @lower(ops.where)
 def _(net: Net, node: Node, condition: Port, a: Port, b: Port) -> Port:
     known = node.inputs[0].constant
@@ -131,7 +148,10 @@ def _(net: Net, node: Node, condition: Port, a: Port, b: Port) -> Port:
         # Select would fuse with a comparison of floats, and then round its values to float32.
         mask = net.emit("Select", _is_true(net, condition), net.like(a, -1), 0)
         return net.emit("BitwiseXor", b, net.emit("BitwiseAnd", net.emit("BitwiseXor", a, b), mask))
-    return net.emit("Select", _is_true(net, condition), a, b)
+    y = net.emit("Select", _is_true(net, condition), a, b)
+    # OpenVINO crashes as it fuses attention that ends in a Select with several readers.
+    is_at_risk = net.is_cpu and node.output.data_type in FLOATS and _follows_attention(net, node)
+    return net.fenced(y) if is_at_risk else y
 
 
 @lower(ops.neg)

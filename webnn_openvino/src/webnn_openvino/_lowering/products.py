@@ -9,7 +9,7 @@ import numpy as np
 import openvino as ov
 
 from webnn import ops
-from webnn.backend import FLOATS, FOUR_BIT, Array, Node, Subgraph, Value, pack_four_bit
+from webnn.backend import FLOATS, FOUR_BIT, Array, Node, Subgraph, Value, pack_four_bit, reordered
 from webnn.backend.mending import (
     QUANTIZED_PRODUCTS,
     are_usual_scales,
@@ -24,6 +24,7 @@ from webnn_openvino._lowering.layers import convolved, free_filter
 from webnn_openvino._lowering.net import BYTES, TYPES, Net, Port, lower
 
 _FLOAT_PRODUCTS = (ops.matmul, ops.gemm, ops.conv2d, ops.conv_transpose2d)
+_GROUP_CHANNELS = 4
 
 
 def _is_by_floats(node: Node) -> bool:
@@ -58,6 +59,15 @@ def _meets_ties(node: Node) -> bool:
     return bool(zero.item() % 2 and np.any(np.frexp(factors)[0] * 256 % 1 == 0))
 
 
+def _has_odd_groups(node: Node) -> bool:
+    """These get a general kernel, which goes wrong where it has to quantize and dequantize."""
+    if node.operator is not ops.quantized_conv2d or node.options.groups == 1:
+        return False
+    features, channels = reordered(node.inputs[1].shape, node.options.filter_layout, "oi")
+    sizes = features // node.options.groups, channels
+    return sizes != (1, 1) and any(size % _GROUP_CHANNELS for size in sizes)
+
+
 def objection(node: Node, saturates: Callable[[], bool]) -> str | None:
     """`saturates` tells whether the kernels for uint8 x int8 do on this CPU."""
     _, w, x_scale, _, w_scale, w_zero, _, scale, _ = node.operands
@@ -78,6 +88,8 @@ def objection(node: Node, saturates: Callable[[], bool]) -> str | None:
         return "its kernel takes a constant scale for the input"
     if not (are_usual_scales(w_scale.constant) and is_by_channel(node, w_scale)):
         return "its kernel takes a positive scale for each channel"
+    if _has_odd_groups(node):
+        return f"its kernel takes groups of one channel, or of a multiple of {_GROUP_CHANNELS}"
     if (weights := _centred(w, w_zero)) is None:
         return "its kernel takes constant weights that are int8 without their zero point"
     is_signed = node.inputs[0].data_type == "int8"  # then it halves the weights, and loses a bit
