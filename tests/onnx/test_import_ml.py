@@ -36,7 +36,7 @@ def model_of(op_type, inputs, attributes, opset=3):
     return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString(), feed
 
 
-def agrees(op_type, *inputs, opset=3, **attributes):
+def agrees(op_type, *inputs, opset=3, but_for=None, **attributes):
     """On the reference backend, which takes no time to compile."""
     file, feed = model_of(op_type, inputs, attributes, opset)
     model, context = webnn.load(file), webnn.create_context(backend="reference")
@@ -45,6 +45,8 @@ def agrees(op_type, *inputs, opset=3, **attributes):
         results.items(), onnxruntime.InferenceSession(file).run(None, feed)
     ):
         assert y.shape == expected.shape
+        if name == but_for:
+            continue
         if expected.dtype == object:
             assert compat.InferenceSession(file).run([name], feed)[0].tolist() == expected.tolist()
         else:
@@ -216,8 +218,32 @@ def test_tree_classifiers(targets, base):
 def test_trees_of_two_classes(voted, base, low, transform):
     given = trees("class", lambda tree, leaf: voted, low) | {"post_transform": transform}
     given |= {"base_values": [0.05, -0.1][:base]} if base else {}
-    classes = [3, 5] if len(voted) == 1 else [0, 1]  # ONNX Runtime would give 0 and 1 for any
-    agrees("TreeEnsembleClassifier", ON_GRID, classlabels_int64s=classes, **given)
+    but_for = "label" if len(voted) == 2 else None  # the next test has that
+    agrees("TreeEnsembleClassifier", ON_GRID, but_for=but_for, classlabels_int64s=[3, 5], **given)
+
+
+def on_stand_in(op_type, x, opset=3, **attributes):
+    file, feed = model_of(op_type, [x], attributes, opset)
+    return compat.InferenceSession(file).run(None, feed)
+
+
+def test_the_label_of_two_voted_classes_is_the_top_class():
+    given = trees("class", lambda tree, leaf: [0, 1], -1)
+    labels, scores = on_stand_in("TreeEnsembleClassifier", X, classlabels_int64s=[3, 5], **given)
+    assert labels.tolist() == np.take([3, 5], scores.argmax(1)).tolist()
+    assert set(labels) == {3, 5}
+
+
+def test_nan_is_a_key_before_opset_4_too():
+    keys = {"keys_floats": [0.5, np.nan], "values_int64s": [3, 4]}
+    (y,) = on_stand_in("LabelEncoder", np.float32([np.nan, 0.5, 1]), 2, **keys)
+    assert y.tolist() == [4, 3, -1]
+
+
+def test_probit_of_one_score_for_two_classes_is_refused():
+    given = trees("class", lambda tree, leaf: [0], 0) | {"post_transform": "PROBIT"}
+    with pytest.raises(webnn.Error, match="PROBIT leaves one"):
+        on_stand_in("TreeEnsembleClassifier", X, classlabels_int64s=[3, 5], **given)
 
 
 def ensemble(dtype, splits, modes, **more):

@@ -124,6 +124,8 @@ def _of_two_classes(n: Call, classes: Sequence[Any], base: Array) -> tuple[Value
         if 0 not in voted:
             scores = b.pad(score, [0, 1], [0, 0])
         results = ml.transformed(b, _single(n, scores), transform)
+        if 0 in voted:  # the top class, where ONNX Runtime looks only at the sign of the second
+            return ml.labels(b, b.arg_max(scores, 1), classes), results
     else:
         score = _plus(n, _listed_forest(n, "class", 1).scores(b, _rows(n)), base[:1])
         if len(base) == 2:
