@@ -37,6 +37,12 @@ def test_the_documented_share_passes(outcomes):
     assert len(having(outcomes, "passed")) >= 0.95 * sum(map(has_our_types, node_cases().values()))
 
 
+def test_the_standard_wins_where_onnxruntime_departs_from_it(outcomes):
+    kinds = "averagepool_1d_dilations_same", "qk_matmul_bias_3d_mask_causal", "sce_small_loss"
+    missed = [name for name, each in outcomes.items() if each.verdict != "passed"]
+    assert [name for name in missed if any(kind in name for kind in kinds)] == []
+
+
 def test_a_sample_on_cpu(outcomes):
     context = webnn.create_context(backend="cpu")
     for name in list(having(outcomes, "passed"))[::50]:
