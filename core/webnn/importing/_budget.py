@@ -1,11 +1,15 @@
 """Bounds on the work and memory that a file can ask of an importer, in proportion to its size."""
 
+from collections.abc import Iterable
+
 from webnn._system.errors import NotSupportedError
+from webnn._types.dim import Dim
 
 _SPARE_NODES = 100_000
 _NODES_PER_FILE_NODE = 32
 _MAX_DEPTH = 48
 _MAX_ITERATIONS = 8192  # as many tensors as one concat joins
+_TERMS_PER_NODE, _CHARACTERS_PER_TERM = 16, 128  # of formulas
 _SPARE_BYTES = 256 << 20
 _BYTES_PER_FILE_BYTE = 8  # a number that takes one byte in the file may take eight in memory
 
@@ -55,6 +59,12 @@ class Budget:
         """Take `count` nodes from the budget, or refuse `what`."""
         self.require_nodes(count, what)
         self._nodes -= max(count, 0)
+
+    def spend_on_formulas(self, sizes: Iterable[object]) -> None:
+        """Pay for sizes that were just computed. Only long formulas cost anything."""
+        formulas = (size for size in sizes if type(size) is Dim)
+        terms = sum(len(x.terms) + len(repr(x)) // _CHARACTERS_PER_TERM for x in formulas)
+        self.spend_nodes(terms // _TERMS_PER_NODE, "its arithmetic on sizes")
 
     def spend_bytes(self, nbytes: int, what: str) -> None:
         """Call this before the memory is taken."""

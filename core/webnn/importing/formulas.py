@@ -79,6 +79,8 @@ def progression(b: Emitter, start: Array, limit: float, delta: float) -> Array:
     if not delta:
         raise ValidationError("its delta is 0")
     first, exact = start.item(), isinstance(delta, int)
+    if not exact and not math.isfinite((limit - first) / delta):
+        raise ValidationError(f"the range from {first} to {limit} by {delta} has no length")
     count = -((first - limit) // delta) if exact else math.ceil((limit - first) / delta)
     values: Array = b.positions(max(count, 0)) * delta + first
     return values.astype(start.dtype)

@@ -124,7 +124,9 @@ def expand(b: Emitter, x: Same, shape: Sequence[int]) -> Same:
 
 
 def tile(b: Emitter, x: Term, counts: Sequence[int]) -> Term:
-    shape = [size * count for size, count in zip(x.shape, counts, strict=True)]
+    if len(counts) != len(x.shape):
+        raise ValidationError(f"it has {len(counts)} repetitions for the shape {list(x.shape)}")
+    shape = [size * count for size, count in zip(x.shape, counts)]
     return empty(b, x, shape) if 0 in shape else b.tile(b.operand(x), counts)
 
 
@@ -132,7 +134,8 @@ def concat(b: Emitter, parts: Sequence[Same], axis: int) -> Same:
     filled = [part for part in parts if 0 not in part.shape] or parts
     if len(filled) == 1:
         return filled[0]
-    if arrays := small_arrays(filled, [sum(map(size_of, filled))]):
+    arrays = small_arrays(filled, [sum(map(size_of, filled))])
+    if arrays and len({replaced(x.shape, axis, 0) for x in arrays}) == 1:  # or the builder refuses
         return cast(Same, np.concatenate(arrays, axis))
     return cast(Same, b.concat([b.operand(part) for part in filled], axis))
 

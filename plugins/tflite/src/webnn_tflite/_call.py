@@ -96,12 +96,20 @@ class Call:
 
     def sizes(self, index: int, *, signed: bool = False) -> list[Any]:
         """As `numbers`, but an element that comes from the data is read when the model runs."""
+        if (dtype := self.b.dtype(self.stored(index))).kind not in "iu":
+            raise ValidationError(f"its input {index} is {dtype}; expected integers")
         if self.has_numbers(index):
             return self.numbers(index)
         return _found_sizes.read(self.b, self.b.operand(self.stored(index)), self.formulas, signed)
 
     def number(self, index: int) -> Any:
-        return known(self._with_formulas(index), self.tensor(index).name).item()
+        if len(numbers := self.numbers(index)) != 1:
+            raise ValidationError(f"its input {index} has {len(numbers)} elements; expected one")
+        return numbers[0]
+
+    def require_inputs(self, count: int) -> None:
+        if len(self.inputs) != count:
+            raise ValidationError(f"it has {len(self.inputs)} inputs; expected {count}")
 
 
 Convert: TypeAlias = Callable[[Call], Value | tuple[Value, ...]]

@@ -37,6 +37,7 @@ def as_term(n: Call, sizes: Any) -> Term:
     b, formulas = n.b, np.array(sizes, object)
     if is_fixed(formulas.flat):
         return formulas.astype(n.output_type)
+    b.budget.spend_on_formulas(formulas.flat)
     parts = [
         b.cast(b.range(size, size + 1), n.output_type.name)
         if isinstance(size, Dim)
@@ -55,6 +56,8 @@ def computed(n: Call, converter: Converter) -> list[Value] | None:
     if len(arrays) < len(given) or all(x.dtype != object for x in arrays):
         return None
     if any(x.type not in _SIZE_TYPES or x.quantization for x in n.operator.outputs):
+        return None
+    if any(x.dtype.kind not in "iuO" for x in arrays):
         return None
     if converter.moves:
         results = _moved(n, converter, arrays)
@@ -84,6 +87,7 @@ def _moved(n: Call, converter: Converter, arrays: list[Array]) -> Sequence[Any] 
 
 def _calculated(n: Call, arrays: list[Array]) -> Sequence[Any] | None:
     if n.name in _REDUCTIONS:
+        n.require_inputs(2)
         x, axes = arrays
         if x.shape != (x.size,) or axes.ravel().tolist() not in ([0], [-1]):
             return None
@@ -91,6 +95,7 @@ def _calculated(n: Call, arrays: list[Array]) -> Sequence[Any] | None:
         return [[total] if n["KeepDims"] else total]
     if n.name not in _ELEMENTWISE or n["FusedActivationFunction"]:
         return None
+    n.require_inputs(1 if n.name in ("CAST", "NEG") else 2)
     if n.name == "DIV" and not all(is_natural(size) for x in arrays for size in x.flat):
         return None  # it rounds towards zero
     together = np.broadcast(*arrays)

@@ -134,6 +134,13 @@ class Call:
         """A string attribute, which is the first of `words` in opsets that lack it."""
         return self.choice(attribute, dict(zip(words, words)), words[0])
 
+    def one_each(self, attribute: str, count: int, default: int = 0) -> list[int]:
+        """A list with an entry for each of `count` tensors or axes."""
+        given = list(self.get(attribute, [default] * count))
+        if len(given) != count:
+            raise ValidationError(f"{attribute} has {len(given)} entries; expected {count}")
+        return given
+
     def has(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None
 
@@ -179,15 +186,20 @@ class Call:
         return list(value.elements) if isinstance(value, Sizes) else self.numbers(index, attribute)
 
     def size(self, index: int) -> Any:
-        (size,) = self.sizes(index)
-        return size
+        return self.only(index, self.sizes(index))
+
+    def only(self, index: int, elements: list[Any]) -> Any:
+        """The one element of an input that has these."""
+        if len(elements) != 1:
+            raise ValidationError(f"input {index} has {len(elements)} elements; expected one")
+        return elements[0]
 
     def is_size(self, index: int) -> bool:
         """Whether the input is known, at least as formulas."""
         return isinstance(self.inputs[index], Sizes | np.ndarray)
 
     def number(self, index: int) -> Any:
-        return self.known(index).item()
+        return self.only(index, self.numbers(index))
 
 
 Convert: TypeAlias = Callable[[Call], Value | tuple[Value, ...]]

@@ -91,6 +91,15 @@ def numpy_type(element_type: int) -> DType:
         raise ValidationError(f"{element_type} is not an ONNX data type") from None
 
 
+def _count(entries: dict[str, str], key: str, default: int) -> int:
+    try:
+        return int(entries.get(key, default))
+    except ValueError:
+        raise ValidationError(
+            f"the {key} of its external data is {entries[key][:40]!r}; expected a number"
+        ) from None
+
+
 class TensorReader:
     """Gives arrays that view immutable bytes, which the builder takes without a copy."""
 
@@ -129,7 +138,10 @@ class TensorReader:
             elif tensor.HasField("raw_data"):
                 data = tensor.raw_data
             else:
-                listed = onnx.numpy_helper.to_array(tensor)
+                try:
+                    listed = onnx.numpy_helper.to_array(tensor)
+                except ValueError:
+                    raise ValidationError(f"its data does not fill {dtype}{list(shape)}") from None
                 return np.frombuffer(listed.tobytes(), dtype).reshape(shape)
         if len(data) != nbytes:
             raise ValidationError(f"it has {len(data)} bytes; {dtype}{list(shape)} takes {nbytes}")
@@ -153,7 +165,9 @@ class TensorReader:
     def _external(self, tensor: onnx.TensorProto, nbytes: int) -> bytes:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
-        offset, length = int(entries.get("offset", 0)), int(entries.get("length", nbytes))
+        if not isinstance(location, str) or "\0" in location:
+            raise ValidationError(f"its external data {location!r} is not the name of a file")
+        offset, length = _count(entries, "offset", 0), _count(entries, "length", nbytes)
         try:
             file, size = self._data.find(location)
             if min(offset, length) < 0 or offset + length > size:

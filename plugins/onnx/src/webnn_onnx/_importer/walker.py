@@ -243,6 +243,9 @@ class Walker:
             scope.memory,
         )
         if (formulas := shape_arithmetic.evaluate(call)) is not None:
+            for each in formulas:
+                if isinstance(each, Sizes):
+                    self._b.budget.spend_on_formulas(each.elements)
             return list(formulas)
         convert, folds = CONVERTERS[call.op_type]
         results = fold(self._b, inputs, lambda b: convert(replace(call, b=b)), now=folds)
@@ -455,10 +458,12 @@ def _check_signature(schema: OpSchema, inputs: Sequence[Value], given: Attribute
     formals = schema.attributes
     for name, attribute in given.items():
         if name not in formals:
-            if not name.startswith("__"):  # the standard leaves these to tools
+            if not str(name).startswith("__"):  # the standard leaves these to tools
                 raise ValidationError(f"it has no attribute {name!r} in this opset")
         elif attribute.type != (expected := cast(Any, formals[name].type)).value:
             raise ValidationError(f"its attribute {name!r} is not of type {expected.name}")
+        elif attribute.type == attribute.GRAPH and not attribute.HasField("g"):
+            raise ValidationError(f"its attribute {name!r} holds no graph")
     for name, formal_attribute in formals.items():
         if formal_attribute.required and name not in given:
             raise ValidationError(f"it lacks the attribute {name!r}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from webnn import NotSupportedError, Operand
+from webnn import NotSupportedError, Operand, ValidationError
 from webnn.importing import Budget, Term, control
 from webnn_tflite._call import Call, Complex, Value, converts
 
@@ -19,6 +19,12 @@ def _terms(values: Sequence[Value]) -> list[Term]:
     return terms
 
 
+def _single(condition: Term) -> Term:
+    if isinstance(condition, np.ndarray) and condition.size != 1:
+        raise ValidationError(f"its condition has {condition.size} elements; expected one")
+    return condition
+
+
 @converts("STABLEHLO_COMPOSITE", folds=False)
 def _(n: Call) -> tuple[Value, ...]:
     return tuple(n.run(n["DecompositionSubgraphIndex"], n.inputs))
@@ -30,13 +36,16 @@ def _(n: Call) -> tuple[Term, ...]:
         index = n["ThenSubgraphIndex" if taken else "ElseSubgraphIndex"]
         return _terms(n.run(index, n.inputs[1:]))
 
-    if isinstance(condition := n.stored(0), Operand):
+    if isinstance(condition := _single(n.stored(0)), Operand):
         return tuple(control.branch(n.b, condition, branch))
     return tuple(branch(bool(condition.item())))
 
 
 def _condition(n: Call, states: Sequence[Value]) -> Term:
-    return _terms(n.run(n["CondSubgraphIndex"], states))[0]
+    results = _terms(n.run(n["CondSubgraphIndex"], states))
+    if not results:
+        raise ValidationError("its condition gives nothing")
+    return _single(results[0])
 
 
 def _may_unroll(budget: Budget, trips: int) -> bool:
@@ -51,6 +60,8 @@ def _may_unroll(budget: Budget, trips: int) -> bool:
 def _looped(n: Call, initial: list[Value]) -> tuple[Value, ...]:
     """A state that the body only hands on is not carried, so weights and shapes stay known."""
     body = n.subgraph(n["BodySubgraphIndex"])
+    if not len(body.inputs) == len(body.outputs) == len(initial):
+        raise ValidationError(f"its body does not take and give its {len(initial)} states")
     pairs = enumerate(zip(body.inputs, body.outputs, strict=True))
     carried = [index for index, (before, after) in pairs if before is not after] or [0]
 

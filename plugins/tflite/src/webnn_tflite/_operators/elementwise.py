@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import tflite
 
-from webnn import NotSupportedError, Operand, ValidationError
+from webnn import NotSupportedError, Operand, ValidationError, ops
 from webnn.importing import Emitter, Term, formulas
 from webnn.importing import tensors as t
 from webnn_tflite._call import FIRST, Call, Complex, Value, converts
@@ -55,6 +55,7 @@ def activated(n: Call, x: t.Same) -> t.Same | Operand:
 
 @converts(*_METHODS)
 def _(n: Call) -> Term:
+    n.require_inputs(len(ops.OPERATORS[_METHODS[n.name]].operands))
     return activated(n, formulas.apply(n.b, _METHODS[n.name], *n.terms()))
 
 
@@ -121,6 +122,7 @@ def _(n: Call) -> Term:
 
 @converts("SELECT")
 def _(n: Call) -> Term:
+    n.require_inputs(3)
     condition, first, second = n.terms()
     if len(condition.shape) == 1:  # it chooses rows, where broadcasting would choose columns
         condition = t.reshape(n.b, condition, t.along(0, condition.shape[0], len(first.shape)))

@@ -73,7 +73,7 @@ def _(n: Call) -> Term:
 def _new_shape(n: Call, count: int) -> list[int]:
     """Input 1. If its -1 may come from the data, the graph works out what that stands for."""
     if n.has_numbers(1):
-        return n.numbers(1)
+        return n.sizes(1)
     b, given = n.b, n.operand(1)
     known = _found_sizes.known_elements(b, given, n.formulas)
     if -1 in known:
@@ -159,10 +159,14 @@ def _(n: Call) -> Term:
     """Python's subscripts, with a bit in each mask for each of them."""
     x = n.term(0)
     begins, ends = n.sizes(1, signed=True), n.sizes(2, signed=True)
-    subscripts = list(zip(begins, ends, n.numbers(3), strict=True))
+    if not len(begins) == len(ends) == len(strides := n.numbers(3)) or 0 in strides:
+        raise ValidationError(f"its begin, end and strides are {begins}, {ends} and {strides}")
+    subscripts = list(zip(begins, ends, strides))
     consumed = sum(
         not (n["EllipsisMask"] | n["NewAxisMask"]) >> place & 1 for place in range(len(subscripts))
     )
+    if consumed > len(x.shape):
+        raise ValidationError(f"it has {consumed} subscripts for the shape {list(x.shape)}")
     ranges: list[t.Span] = []
     shape: list[int] = []
 

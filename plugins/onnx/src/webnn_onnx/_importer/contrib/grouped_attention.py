@@ -101,7 +101,7 @@ def _(n: Call) -> tuple[Operand, ...]:
     refuse(n, k_scale=12, v_scale=13, q_norm_weight=14, k_norm_weight=15, query_seqlens=16)
     b, (query, key, value) = n.b, _heads(n)
     batch, _, tokens, _ = query.shape
-    (total,) = data_sizes.extents(n, _TOTAL)
+    total = n.only(_TOTAL, data_sizes.extents(n, _TOTAL))
     length = Dim.max(n.tensor(_PAST).shape[2] if n.has(_PAST) else 0, total)
     lasts = b.check_indices(n.operand(_LAST), sizes=[length], from_end=False)
     ends = t.reshape(b, lasts, [batch]) + 1

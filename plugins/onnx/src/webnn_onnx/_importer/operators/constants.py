@@ -66,7 +66,7 @@ def _range_of_data(n: Call, start: Any, limit: Any, delta: Any) -> Term:
 
 @converts("Range", folds=False)
 def _(n: Call) -> Term:
-    (start,), (limit,), (delta,) = (data_sizes.elements(n, index) for index in range(3))
+    start, limit, delta = (n.only(index, data_sizes.elements(n, index)) for index in range(3))
     if delta == 0:
         raise ValidationError("its delta is 0")
     if all(map(n.is_known, range(3))):

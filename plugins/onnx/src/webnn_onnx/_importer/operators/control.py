@@ -105,6 +105,8 @@ def _(n: Call) -> tuple[Value, ...]:
     b, graphs = n.b, (n["then_branch"], n["else_branch"])
     if n.is_known(0):
         return tuple(n.run(graphs[0 if n.number(0) else 1], []))
+    if len(counts := {len(graph.output) for graph in graphs}) > 1:
+        raise ValidationError(f"its branches give {min(counts)} and {max(counts)} results")
     start, (first, second) = control.position(b), n.run.branches(*graphs)
     valid = first if isinstance(first, list) else second
     assert isinstance(valid, list)

@@ -250,6 +250,8 @@ def _(n: Call) -> tuple[Value, ...]:
         return value if is_tensor(value) else n.tensor(index)
 
     def trip(number: Term, states: Sequence[Value], **options: int) -> _Trip:
+        if not n["body"].output:
+            raise ValidationError("its body gives no condition")
         goes_on, *results = n.run(n["body"], [number, np.array(True), *states], **options)
         if len(results) < len(states):
             raise ValidationError(f"its body gives {len(results)} of {len(states)} states")
@@ -262,10 +264,9 @@ def _(n: Call) -> tuple[Value, ...]:
 
 
 def _scan(n: Call, states: Sequence[Value], inputs: Sequence[Term]) -> list[Value]:
-    b, zeros = n.b, [0] * len(inputs)
-    given = zip(inputs, n.get("scan_input_axes", zeros), strict=True)
+    b, given = n.b, zip(inputs, n.one_each("scan_input_axes", len(inputs)))
     axes = [t.axis_of(axis, len(x.shape)) for x, axis in given]
-    backwards = n.get("scan_input_directions", n.get("directions", zeros))
+    backwards = n.one_each("scan_input_directions" if n.version >= 9 else "directions", len(inputs))
     steps = inputs[0].shape[axes[0]]
     # The reshapes check that all are equally long.
     inputs = [
@@ -287,8 +288,8 @@ def _scan(n: Call, states: Sequence[Value], inputs: Sequence[Term]) -> list[Valu
     limit = sizes.tensor_of([steps], [], np.int64)
     results = _Loop(n, limit, np.array(True), states, trip).results()
     stacks = [_tensor(b, value) for value in results[len(states) :]]
-    output_axes = n.get("scan_output_axes", [0] * len(stacks))
-    prepends = n.get("scan_output_directions", [0] * len(stacks))
+    output_axes = n.one_each("scan_output_axes", len(stacks))
+    prepends = n.one_each("scan_output_directions", len(stacks))
     for index, (x, axis, prepend) in enumerate(zip(stacks, output_axes, prepends, strict=True)):
         y = b.reverse(b.operand(x), axes=[0]) if prepend else x
         results[len(states) + index] = b.like(

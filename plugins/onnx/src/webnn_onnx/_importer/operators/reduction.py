@@ -48,7 +48,7 @@ def _(n: Call) -> Operand:
 def _(n: Call) -> tuple[Term, Term]:
     b, x = n.b, n.operand(0)
     axis = t.axis_of(n["axis"], len(x.shape))
-    (count,) = data_sizes.extents(n, 1) if n.has(1) else [n["k"]]
+    count = n.only(1, data_sizes.extents(n, 1)) if n.has(1) else n["k"]
     return formulas.top_k(b, x, count, axis, largest=bool(n.get("largest", 1)))
 
 

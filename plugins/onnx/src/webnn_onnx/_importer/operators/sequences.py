@@ -96,6 +96,11 @@ def _(n: Call) -> Value:
     return forms.erased(n.b, sequence, _position(n.b, position, count))
 
 
+def _require_length(part: int) -> None:
+    if not isinstance(part, Dim) and part < 1:
+        raise ValidationError(f"split is {part}; expected a positive length")
+
+
 def _pieces(n: Call, axis: int) -> Pieces:
     b, x = n.b, n.operand(0)
     total = x.shape[axis]
@@ -116,6 +121,7 @@ def _pieces(n: Call, axis: int) -> Pieces:
     elif (part := data_sizes.extents(n, 1)[0]) == 1:
         return Pieces(x, axis, layout(1))
     else:
+        _require_length(part)
         lengths = b.min(total - t.counting(b, [ceil_div(total, part)], "int64") * part, part)
     ends = b.check_indices(b.cumulative_sum(lengths, 0), sizes=[total + 1], from_end=False)
     return Pieces(x, axis, layout(None), lengths, ends - lengths)
@@ -134,6 +140,7 @@ def _(n: Call) -> Value:
         return _pieces(n, axis)
     else:
         part = n.number(1) if n.has(1) else 1
+        _require_length(part)
         b.budget.spend_nodes(total // part, f"splitting {total} elements")
         lengths = [min(part, total - start) for start in range(0, total, part)]
     parts = t.split(b, x, lengths, axis)
