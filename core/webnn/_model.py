@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_DEEPEST_REPEATED = 64
+
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Value(Descriptor):
@@ -230,6 +232,29 @@ def needed_nodes(nodes: Sequence[Node], outputs: Iterable[Value]) -> list[Node]:
             needed.update((*node.operands, *node.names) if finds_sizes else node.operands)
             kept.append(node)
     return kept[::-1]
+
+
+class Repeatable:
+    """The values that come from weights and sizes alone, which a stage or a body computes anew.
+
+    A long chain of them is not repeated, or each link would repeat all those before it.
+    """
+
+    def __init__(self) -> None:
+        self._depths: dict[Value, int] = {}
+
+    def __contains__(self, value: Value) -> bool:
+        return value in self._depths
+
+    def admit(self, node: Node) -> bool:
+        """Whether the node's results are such values. Offer the nodes in their order."""
+        computed = [value for value in node.inputs if not value.is_constant]
+        if node.is_for_host or not all(value in self._depths for value in computed):
+            return False
+        depth = 1 + max(map(self._depths.__getitem__, computed), default=0)
+        if depth <= _DEEPEST_REPEATED:
+            self._depths.update(dict.fromkeys(node.outputs, depth))
+        return depth <= _DEEPEST_REPEATED
 
 
 def last_uses(nodes: Sequence[Node], outputs: Iterable[Value]) -> list[list[Value]]:

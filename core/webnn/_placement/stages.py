@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from webnn import ops
-from webnn._model import Model, Node, Value
+from webnn._model import Model, Node, Repeatable, Value
 from webnn._passes.duplicates import merged
 from webnn._passes.host_nodes import lowered
 from webnn._passes.rewriter import make_node
@@ -110,15 +110,13 @@ def stages(model: Model, known: Collection[str], target: Target) -> Stages:
     levels, order = _levels(nodes, known), {node: index for index, node in enumerate(nodes)}
     writers = {value: node for node in nodes if not node.is_for_host for value in node.outputs}
     # What comes from weights and sizes alone is repeated in each stage, where it can be fused.
-    repeated = set[Value]()
+    repeated = Repeatable()
     handed_on, hosts = dict.fromkeys(outputs), defaultdict(list)
     for node in nodes:
         if node.is_for_host:
             hosts[levels[node]].append(node)
             handed_on.update(dict.fromkeys(node.inputs))
-        elif all(value.is_constant or value in repeated for value in node.inputs):
-            repeated.update(node.outputs)
-        else:
+        elif not repeated.admit(node):
             computed = (v for v in node.inputs if v in writers and v not in repeated)
             handed_on.update((v, None) for v in computed if levels[writers[v]] < levels[node])
     results = defaultdict(list)

@@ -1,6 +1,7 @@
 """Fewer dimensions make simpler formulas, and so more fusion and fewer copies."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from webnn._types.checks import Check
@@ -25,11 +26,35 @@ def declared_name(name: str) -> str:
 def _likely_pairs(checks: Iterable[Check]) -> Iterator[tuple[Size, Size]]:
     """A file's axes that meet in a broadcast, and have the same name or none."""
     for check in checks:
+        if check.relation != "broadcasts":
+            continue
         sides = (*broadcast_parts(check.left), *broadcast_parts(check.right))
-        names = [name for name in map(name_of, sides) if name and check.relation == "broadcasts"]
-        for a, b in ((a, b) for a in names for b in names if a < b):
-            if public_name(a) == public_name(b) or _UNNAMED.search(a) or _UNNAMED.search(b):
-                yield Dim(a), Dim(b)
+        names = {name: side for side in sides if (name := name_of(side))}
+        has_unnamed, groups = any(map(_UNNAMED.search, names)), defaultdict(list)
+        for name in sorted(names):
+            groups["" if has_unnamed else public_name(name)].append(names[name])
+        yield from ((first, other) for first, *others in groups.values() for other in others)
+
+
+def _resolved(size: Size, implied: dict[str, Size]) -> Size:
+    """In the names that `implied` lacks. It brings the formulas that it needs there up to date."""
+
+    def replaced_names(size: Size) -> list[str]:
+        return [name for name in names_in([size]) if name in implied]
+
+    def replaced(size: Size) -> Size:
+        if not replaced_names(size):
+            return size
+        return substituted(size, lambda name: implied[name] if name in implied else Dim(name))
+
+    pending = replaced_names(size)
+    while pending:
+        formula = implied[pending[-1]]
+        if stale := [name for name in replaced_names(formula) if replaced_names(implied[name])]:
+            pending += stale
+        else:
+            implied[pending.pop()] = replaced(formula)
+    return replaced(size)
 
 
 def implied_sizes(checks: Iterable[Check], *, guesses: bool) -> dict[str, Size]:
@@ -38,15 +63,10 @@ def implied_sizes(checks: Iterable[Check], *, guesses: bool) -> dict[str, Size]:
     if guesses:
         pairs[:0] = _likely_pairs(checks)
     implied: dict[str, Size] = {}
-
-    def resolved(size: Size) -> Size:
-        return substituted(size, lambda name: implied.get(name, Dim(name)))
-
-    for pair in pairs:
-        a, b = map(resolved, pair)
+    for pair in dict.fromkeys(pairs):
+        a, b = (_resolved(size, implied) for size in pair)
         for size, other in (b, a), (a, b):
             if (name := name_of(size)) and name not in names_in([other]):
                 implied[name] = other
-                implied.update({key: resolved(value) for key, value in implied.items()})
                 break
-    return implied
+    return {name: _resolved(implied[name], implied) for name in list(implied)}

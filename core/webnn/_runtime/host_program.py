@@ -122,11 +122,8 @@ class HostProgram:
         names = names_in(size for each in model.inputs.values() for size in each.shape)
         with linker.report.assembling(linker.primary):
             routine = Routine(model, names, linker)
-        known = {
-            name: each
-            for name, each in model.outputs.items()
-            if set(names_in(each.shape)).issubset(names)
-        }
+        told = set(names)
+        known = {n: x for n, x in model.outputs.items() if told.issuperset(names_in(x.shape))}
         self.sizing = Sizing(model.inputs, known, routine.conditions)
         self.programs = routine.programs
         self._wiring = _Wiring(routine, model, known)

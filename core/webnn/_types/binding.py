@@ -1,5 +1,6 @@
 """Reading the sizes of named dimensions off the shapes of a model's inputs."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -100,7 +101,7 @@ def bound_shapes(
     A size also goes to the axes that merely share its name, unless their input's shape is given.
     """
     names = names_in(size for each in inputs.values() for size in each.shape)
-    public = list(dict.fromkeys(map(public_name, names)))
+    public = Counter(map(public_name, names))
     by_name, whole = dict[str, Size](), dict[str, Shape]()
     for key, given in bindings.items():
         shape = given if isinstance(given, tuple) else (given,)
@@ -115,13 +116,13 @@ def bound_shapes(
         else:
             raise ValidationError(
                 f"shapes names {key!r}, which is neither an input ({list(inputs)}) "
-                f"nor a free dimension ({public})"
+                f"nor a free dimension ({list(public)})"
             )
     found = sources({name: inputs[name].shape for name in whole})
     sizes = solve(found, whole, {})
     for name, size in sizes.items():
         given = by_name.setdefault(public_name(name), size)
-        if given != size and sum(public_name(each) == name for each in names) == 1:
+        if given != size and public[name] == 1:
             raise ValidationError(f"shapes makes dimension {name!r} both {given} and {size}")
     sizes = {n: by_name[public_name(n)] for n in names if public_name(n) in by_name} | sizes
     for name, shape in whole.items():

@@ -8,6 +8,7 @@ mean only "not known".
 from __future__ import annotations
 
 import functools
+import hashlib
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -25,6 +26,8 @@ Interval: TypeAlias = tuple[float, float]
 _PROOF_DEPTH = 3
 _SAMPLES = (0, 37, 1 << 20)  # for every name. Most false claims fail at one, and need no proof.
 _MOST_TERMS, _LONGEST_TEXT = 1024, 1 << 16
+_MAX_DEPTH = 64  # of atoms within atoms. Computing and saving a formula recurse over them.
+_LARGEST_DIVISOR = 1 << 31  # of merged divisions, whose dividends engines compute in int64
 _NAMESAKE = " @ "
 
 
@@ -43,13 +46,20 @@ class Atom(str):
     operands: tuple[Any, ...]
     bounds: Interval
     samples: tuple[int, ...]
+    names: tuple[str, ...]
+    depth: int
 
     def __new__(cls, text: str, kind: Kind, operands: tuple[Any, ...], bounds: Interval) -> Atom:
         if len(text) > _LONGEST_TEXT:
             raise ValidationError(f"a formula of sizes is longer than {_LONGEST_TEXT} characters")
         atom = super().__new__(cls, text)
         atom.kind, atom.operands, atom.bounds, atom.samples = kind, operands, bounds, _SAMPLES
+        atom.names, atom.depth = operands, 0
         if kind != "name":
+            inner = (x for each in operands for monomial in _polynomial(each) for x in monomial)
+            atom.names, atom.depth = tuple(names_in(operands)), 1 + max(x.depth for x in inner)
+            if atom.depth > _MAX_DEPTH:
+                raise ValidationError(f"a formula of sizes is nested more than {_MAX_DEPTH} deep")
             columns = zip(*map(_samples, operands))
             atom.samples = tuple(functools.reduce(ARITHMETIC[kind], each) for each in columns)
         return atom
@@ -63,10 +73,16 @@ def _polynomial(size: Size) -> Polynomial:
     return size.terms if isinstance(size, Dim) else {(): size} if size else {}
 
 
+def _require_terms(count: int) -> None:
+    if count > _MOST_TERMS:
+        raise ValidationError(f"a formula of sizes has more than {_MOST_TERMS} terms")
+
+
 def _size(polynomial: Polynomial) -> Size:
     terms = {monomial: factor for monomial, factor in polynomial.items() if factor}
     if not any(terms):
         return terms.get((), 0)
+    _require_terms(len(terms))
     size = object.__new__(Dim)
     size._adopt(terms)
     return size
@@ -109,18 +125,23 @@ def _binary(function: Callable[[Size, Size], Size], *, swap: bool = False) -> An
     return method
 
 
-@functools.lru_cache(4096)
-def _add(a: Size, b: Size) -> Size:
-    total = dict(_polynomial(a))
-    for monomial, factor in _polynomial(b).items():
-        total[monomial] = total.get(monomial, 0) + factor
+def sum_of(sizes: Iterable[Size]) -> Size:
+    """As `sum`, but it makes no formula for each partial sum."""
+    total: dict[Monomial, int] = {}
+    for size in sizes:
+        for monomial, factor in _polynomial(size).items():
+            total[monomial] = total.get(monomial, 0) + factor
     return _size(total)
 
 
 @functools.lru_cache(4096)
+def _add(a: Size, b: Size) -> Size:
+    return sum_of((a, b))
+
+
+@functools.lru_cache(4096)
 def _multiply(a: Size, b: Size) -> Size:
-    if len(_polynomial(a)) * len(_polynomial(b)) > _MOST_TERMS:
-        raise ValidationError(f"a formula of sizes has more than {_MOST_TERMS} terms")
+    _require_terms(len(_polynomial(a)) * len(_polynomial(b)))
     product: dict[Monomial, int] = {}
     for left, x in _polynomial(a).items():
         for right, y in _polynomial(b).items():
@@ -169,7 +190,8 @@ def _divide_by_number(a: Size, b: int) -> Size:
     for monomial, factor in _polynomial(rest).items():
         if factor == 1 and len(monomial) == 1 and monomial[0].kind == "//":
             inner, divisor = monomial[0].operands
-            if isinstance(divisor, int):  # (x // d + y) // b is (x + y * d) // (d * b)
+            if isinstance(divisor, int) and divisor * b <= _LARGEST_DIVISOR:
+                # (x // d + y) // b is (x + y * d) // (d * b)
                 numerator: Size = inner + (rest - _of_atom(monomial[0])) * divisor
                 return whole + numerator // (divisor * b)
     low, high = (end // b if math.isfinite(end) else end for end in bounds(rest))
@@ -235,15 +257,8 @@ class Dim(_Number):
 
     @cached_property
     def _names(self) -> list[str]:
-        names = dict[str, None]()
-
-        def note(kind: str, *operands: Any) -> int:
-            if kind == "name":
-                names[operands[0]] = None
-            return 0
-
-        interpret(self, note, {})
-        return list(names)
+        atoms = (atom for monomial in self.terms for atom in monomial)
+        return list({name: None for atom in atoms for name in atom.names})
 
     @cached_property
     def _bounds(self) -> Interval:
@@ -409,6 +424,7 @@ def may_be_zero(size: Size) -> bool:
     return not is_natural(size - 1) and not is_natural(-size - 1)
 
 
+@functools.lru_cache(4096)
 def broadcast_size(a: Size, b: Size) -> Size:
     """The one of two sizes that is not 1, given that they broadcast."""
     if a == b or b == 1:
@@ -419,9 +435,11 @@ def broadcast_size(a: Size, b: Size) -> Size:
         if not may_be_zero(size - 1):
             return size
     parts = sorted({*broadcast_parts(a), *broadcast_parts(b)}, key=repr)
-    for name in filter(None, map(name_of, parts)):  # a part that is 1 whenever a name is never wins
-        at_one = substitution(lambda each, name=name: 1 if each == name else Dim(each))
-        parts = [part for part in parts if name_of(part) or at_one(part) != 1]
+    formulas = [part for part in parts if not name_of(part)]
+    for name in names_in(formulas):  # a part that is 1 whenever a name is never wins
+        if Dim(name) in parts:
+            at_one = substitution(lambda each, name=name: 1 if each == name else Dim(each))
+            parts = [part for part in parts if name_of(part) or at_one(part) != 1]
     if len(parts) == 1:
         return parts[0]
     text, highest = f"broadcast({', '.join(map(repr, parts))})", max(bounds(a)[1], bounds(b)[1])
@@ -446,15 +464,31 @@ def _extreme(kind: Literal["min", "max"], sizes: tuple[Size, ...]) -> Size:
     kept: list[Size] = []
     for given in sizes:
         atom = atom_of(given)
-        for size in atom.operands if atom and atom.kind == kind else [given]:
-            if not any(yields(size, other) for other in kept):
-                kept = [other for other in kept if not yields(other, size)] + [size]
+        # The parts of one atom have been compared with each other already.
+        parts = atom.operands if atom and atom.kind == kind else [given]
+        new = [size for size in parts if not any(yields(size, other) for other in kept)]
+        kept = [other for other in kept if not any(yields(other, size) for size in new)] + new
     if len(kept) == 1:
         return kept[0]
     kept.sort(key=repr)
     lows, highs = zip(*map(bounds, kept))
     text = f"{kind}({', '.join(map(repr, kept))})"
     return _of_atom(Atom(text, kind, tuple(kept), (choose(lows), choose(highs))))
+
+
+def opaque_max(sizes: Iterable[Size]) -> Size:
+    """The greatest of 0 and the sizes, for a size that is only ever computed.
+
+    Nothing is simplified, and the text is a digest, so it stays cheap for many long formulas.
+    """
+    distinct = set(sizes)
+    number = max([0, *(size for size in distinct if not isinstance(size, Dim))])
+    formulas = sorted((size for size in distinct if isinstance(size, Dim)), key=repr)
+    if not formulas:
+        return number
+    operands = *formulas, number
+    text = f"max(#{hashlib.sha256(repr(operands).encode()).hexdigest()})"
+    return _of_atom(Atom(text, "max", operands, (number, math.inf)))
 
 
 def ceil_div(a: Any, b: Any) -> Any:
@@ -472,6 +506,14 @@ def known_divisor(size: Size) -> int:
     return math.gcd(*_polynomial(size).values())
 
 
+def _in_pairs(apply: Callable[..., T], kind: str, parts: list[T]) -> T:
+    """As `reduce`, but a long sum becomes a shallow tree."""
+    while len(parts) > 1:
+        joined = [apply(kind, a, b) for a, b in zip(parts[::2], parts[1::2])]
+        parts = joined + parts[2 * len(joined) :]
+    return parts[0]
+
+
 def interpret(size: Size, apply: Callable[..., T], known: dict[Any, T]) -> T:
     """Compute a size in any arithmetic, each part of it once.
 
@@ -482,8 +524,7 @@ def interpret(size: Size, apply: Callable[..., T], known: dict[Any, T]) -> T:
     def of_atom(atom: Atom) -> T:
         if atom.kind == "name":
             return apply("name", *atom.operands)
-        first, *rest = (interpret(each, apply, known) for each in atom.operands)
-        return functools.reduce(functools.partial(apply, atom.kind), rest, first)
+        return _in_pairs(apply, atom.kind, [interpret(x, apply, known) for x in atom.operands])
 
     def of_monomial(monomial: Monomial) -> T:
         if monomial not in known:
@@ -501,8 +542,7 @@ def interpret(size: Size, apply: Callable[..., T], known: dict[Any, T]) -> T:
 
     if size not in known:
         if isinstance(size, Dim):
-            terms = (of_term(*term) for term in size.terms.items())
-            known[size] = functools.reduce(functools.partial(apply, "+"), terms)
+            known[size] = _in_pairs(apply, "+", [of_term(*term) for term in size.terms.items()])
         else:
             known[size] = apply("number", size)
     return known[size]

@@ -1,39 +1,53 @@
 """Placing temporaries in one arena, where those that are never alive together share memory."""
 
-from bisect import bisect
+from bisect import bisect, bisect_left, insort
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate
 
-from webnn._types.dim import Dim, Size, ceil_div, names_in
+from webnn._types.dim import Dim, Size, ceil_div, names_in, opaque_max
 from webnn.compiler.scheduling.views import Storage
 
 Uses = Sequence[Iterable[Storage]]
+
+_SLOTS_IN_A_SUM = 32
 
 
 class _Holes:
     def __init__(self) -> None:
         self.size = 0
-        self._holes: list[tuple[int, int]] = []  # start and end, in order
+        self._ends: dict[int, int] = {}  # of the holes, by their starts
+        self._starts: dict[int, int] = {}  # and the reverse
+        self._by_length: list[tuple[int, int]] = []  # each hole's length and start, in order
+
+    def _add(self, start: int, end: int) -> None:
+        if start < end:
+            self._ends[start], self._starts[end] = end, start
+            insort(self._by_length, (end - start, start))
+
+    def _remove(self, start: int) -> int:
+        """It gives the hole's end."""
+        del self._starts[end := self._ends.pop(start)]
+        del self._by_length[bisect_left(self._by_length, (end - start, start))]
+        return end
 
     def take(self, size: int) -> int:
-        fitting = [hole for hole in self._holes if hole[1] - hole[0] >= size]
-        if fitting:
-            start, end = min(fitting, key=lambda hole: hole[1] - hole[0])
-            index = self._holes.index((start, end))
-            self._holes[index : index + 1] = [(start + size, end)] * (start + size < end)
+        """From the smallest hole that fits, or else from the end."""
+        if (index := bisect(self._by_length, (size, -1))) < len(self._by_length):
+            start = self._by_length[index][1]
+            self._add(start + size, self._remove(start))
             return start
-        at_end = self._holes and self._holes[-1][1] == self.size
-        start = self._holes.pop()[0] if at_end else self.size
+        if (start := self._starts.get(self.size, self.size)) < self.size:
+            self._remove(start)
         self.size = start + size
         return start
 
     def release(self, start: int, end: int) -> None:
-        index = bisect(self._holes, (start, end))
-        if index < len(self._holes) and self._holes[index][0] == end:
-            end = self._holes.pop(index)[1]
-        if index and self._holes[index - 1][1] == start:
-            start = self._holes.pop(index := index - 1)[0]
-        self._holes.insert(index, (start, end))
+        if start == end:
+            return
+        if end in self._ends:
+            end = self._remove(end)
+        if start in self._starts:
+            self._remove(start := self._starts[start])
+        self._add(start, end)
 
 
 def _lives(uses: Uses) -> Iterator[tuple[Storage, bool]]:
@@ -57,25 +71,38 @@ def _in_holes(uses: Uses, sizes: dict[Storage, int]) -> tuple[dict[Storage, Size
     return dict(offsets), holes.size
 
 
+def _running_sums(sizes: Iterable[Size]) -> list[Size]:
+    """From 0 on. Each full group becomes one term, which keeps the formulas short."""
+    sums: list[Size] = [0]
+    for count, size in enumerate(sizes, 1):
+        sums.append(sums[-1] + size)
+        if count % _SLOTS_IN_A_SUM == 0:
+            before = sums[count - _SLOTS_IN_A_SUM]
+            sums[-1] = before + opaque_max([sums[-1] - before])
+    return sums
+
+
 def _in_slots(
     uses: Uses, sizes: dict[Storage, Size], typical: Callable[[Size], int]
 ) -> tuple[dict[Storage, Size], Size]:
     """Slots are assigned once. At a call, each is as large as the largest of its temporaries."""
-    slots: list[dict[Size, None]] = []
-    slot_of, room, free = dict[Storage, int](), dict[int, int](), list[int]()
+    slots: list[set[Size]] = []
+    slot_of, rooms = dict[Storage, int](), list[int]()
+    free: list[int] = []  # from the least room to the most
     for storage, is_born in _lives(uses):
         if not is_born:
-            free.append(slot_of[storage])
+            insort(free, slot_of[storage], key=rooms.__getitem__)
             continue
         if not free:
             free.append(len(slots))
-            slots.append({})
+            slots.append(set())
+            rooms.append(0)
         size = typical(sizes[storage])
-        misfits = {s: (max(size - room.get(s, 0), 0), room.get(s, 0)) for s in free}
-        free.remove(slot := min(free, key=misfits.__getitem__))
-        slot_of[storage], room[slot] = slot, max(room.get(slot, 0), size)
-        slots[slot][sizes[storage]] = None
-    starts: list[Size] = [0, *accumulate(Dim.max(0, *slot) for slot in slots)]
+        # The smallest slot that fits, or else the largest.
+        slot = free.pop(bisect_left(free, min(size, rooms[free[-1]]), key=rooms.__getitem__))
+        slot_of[storage], rooms[slot] = slot, max(rooms[slot], size)
+        slots[slot].add(sizes[storage])
+    starts = _running_sums(map(opaque_max, slots))
     return {storage: starts[slot] for storage, slot in slot_of.items()}, starts[-1]
 
 

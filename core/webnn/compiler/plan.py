@@ -9,7 +9,7 @@ from functools import partial
 from webnn._protocol.caption import Caption
 from webnn._protocol.subgraph import Subgraph
 from webnn._types import Array
-from webnn._types.dim import Dim, Size, names_in
+from webnn._types.dim import Size, names_in, opaque_max
 from webnn.compiler.kernels.base import Launch, Planner
 from webnn.compiler.memory import plan_arena
 from webnn.compiler.planning import launches, usual_sizes
@@ -40,7 +40,7 @@ class Plan:
         uses = [[view.storage for view in each.views] for each in invocations]
         constants = dict.fromkeys(each for step in uses for each in step if each.is_constant)
         offsets, arena_bytes = plan_arena(uses, alignment, planner.typical, planner.hardware.units)
-        scratch = Dim.max(0, *dict.fromkeys(launch.scratch_floats for launch in planned))
+        scratch = opaque_max(launch.scratch_floats for launch in planned)
         return Plan(kernels, invocations, list(constants), offsets, arena_bytes, 4 * scratch)
 
 

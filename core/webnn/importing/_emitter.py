@@ -18,6 +18,7 @@ from webnn._types.columns import Columns
 from webnn._types.dim import bounds
 from webnn.importing._budget import Budget
 from webnn.importing._float64 import Doubles, retyped
+from webnn.importing._preamble import Preambles
 
 Term: TypeAlias = Operand | Array
 """An operand, or an array for a value that is known during import."""
@@ -117,7 +118,7 @@ class Emitter(GraphBuilder):
         self.label = ""
         self.booleans: set[Operand] = set()
         """The uint8 operands that stand for bool."""
-        self._doubles = Doubles()
+        self._doubles, self._preambles = Doubles(), Preambles()
         self._leaves: set[Operand] = set()  # inputs and constants
         self._largest: float = 0  # the element count of the largest result so far
         self._origins: dict[Operand, Origin] = {}

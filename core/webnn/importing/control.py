@@ -66,23 +66,13 @@ def found_sizes(b: Emitter, vector: Operand) -> list[Dim]:
     return sizes_read_by(b._nodes[-1])
 
 
-def _of_weights_and_sizes(nodes: Sequence[Node]) -> list[Node]:
-    """A body repeats these, so that it sees through a dequantized weight."""
-    kept, values = [], set[Value]()
-    for node in nodes:
-        if not node.is_for_host and all(v.is_constant or v in values for v in node.inputs):
-            kept.append(node)
-            values.update(node.outputs)
-    return kept
-
-
 def _cut(b: Emitter, start: int, results: Sequence[Term]) -> tuple[list[Node], list[Value]]:
     """The nodes from `start` on that the results need. They stay in `b` too, but unused."""
     outputs = [b.identity(b.operand(result))._value for result in results]
-    b.budget.spend_nodes(len(b._nodes) >> 6, "its body")
-    return needed_nodes(
-        _of_weights_and_sizes(b._nodes[:start]) + b._nodes[start:], outputs
-    ), outputs
+    own = needed_nodes(b._nodes[start:], outputs)
+    preamble = b._preambles.of(b._nodes, start, _captured(own))
+    b.budget.spend_nodes(len(preamble), "its body")
+    return preamble + own, outputs
 
 
 def _captured(nodes: Sequence[Node], own: Sequence[Value] = ()) -> list[Value]:

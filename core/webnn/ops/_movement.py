@@ -10,7 +10,7 @@ from webnn._system.errors import ValidationError
 from webnn._types import ALL_TYPES, FLOAT64, Descriptor, Shape, cast_number
 from webnn._types import arguments as parse
 from webnn._types.checks import at_most, divides, equal, equal_shapes, simplest
-from webnn._types.dim import Dim, ceil_div, is_fixed
+from webnn._types.dim import Dim, ceil_div, is_fixed, sum_of
 from webnn.ops._definition import (
     MAX_TENSOR_COUNT,
     Inferred,
@@ -81,7 +81,7 @@ def concat(*inputs: Descriptor | None, axis: object) -> Inferred:
                 f"inputs[{index}] is {part}; expected it to match {first} but for axis {joined}"
             )
     common = [simplest(*sizes) for sizes in zip(*(part.shape for part in parts))]
-    shape = replaced(common, joined, sum(part.shape[joined] for part in parts))
+    shape = replaced(common, joined, sum_of(part.shape[joined] for part in parts))
     return Descriptor(shape, first.data_type), {"axis": joined}
 
 
