@@ -96,6 +96,10 @@ class ReferenceExecutable(Executable):
 class ReferenceDevice(OpenDevice):
     extensions = frozenset(ops.EXTENSIONS.values())
 
+    def __init__(self, precision: str = "default") -> None:
+        if precision == "exact":  # these skip the roundings of the nodes that they stand for
+            self.extensions -= {ops.quantized_matmul, ops.quantized_conv2d}
+
     def check(self, node: Node) -> None:
         return None
 
@@ -115,4 +119,4 @@ class ReferenceBackend(Backend):
         return [DEVICE]
 
     def open(self, device: Device, options: DeviceOptions) -> OpenDevice:
-        return ReferenceDevice()
+        return ReferenceDevice(options.precision)

@@ -10,6 +10,7 @@ import pytest
 from graphs import evaluated, normal
 from onnx import helper
 
+import webnn
 from webnn.backend import INTEGERS, value_range
 
 STEPS, BATCH, FEATURES, HIDDEN = 3, 2, 4, 3
@@ -288,3 +289,20 @@ def test_indices_clamp():
     indices = np.array([-(2**63), -4, -1, 3, 2**32, 2**63 - 1], np.int64)
     y = evaluated(lambda b, i: b.gather(b.constant([10, 20, 30]), i), i=indices)
     assert y.tolist() == [10, 10, 30, 30, 30, 30]
+
+
+def test_exact_precision_rounds_after_each_node_of_a_quantized_product():
+    b = webnn.GraphBuilder()
+    steps = b.constant([[0.1]]), b.constant([[0]], "int8")
+    x, w = np.arange(-128, 128, dtype=np.int8).reshape(-1, 1), np.array([[7]], np.int8)
+    factors = b.input("x", x.shape, "int8"), b.constant(w)
+    y = b.matmul(*(b.dequantize_linear(each, *steps) for each in factors))
+    model = b.model({"y": b.quantize_linear(y, b.constant([[0.14]]), steps[1])})
+
+    def result(precision):
+        context = webnn.create_context(backend="reference", precision=precision)
+        return context.compute(context.compile(model), {"x": x})["y"].tolist()
+
+    product = (x * np.float32(0.1)) * (w * np.float32(0.1))
+    expected = np.rint(product.astype(float) / float(np.float32(0.14))).tolist()
+    assert result("exact") == expected != result("default")  # every other value is nearly a tie
