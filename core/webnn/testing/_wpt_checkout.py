@@ -44,7 +44,7 @@ def _evaluate(files: list[Json]) -> list[Json]:
     if not (node := shutil.which("node")):
         raise NotSupportedError(
             "web-platform-tests are JavaScript, and there is no `node` on PATH to read them; "
-            "install Node.js 18 or later"
+            "install Node.js 20 or later"
         )
     command, given = [node, str(Path(__file__).with_suffix(".js"))], json.dumps(files).encode()
     try:
