@@ -152,6 +152,7 @@ def main():
     warnings.simplefilter("error")
     warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
     warnings.simplefilter("ignore", ResourceWarning)  # Ctrl-C can come between `open` and `with`
+    warnings.filterwarnings("ignore", "(onnxruntime|openvino).* has compiled this graph")
     faulthandler.enable()
     faulthandler.register(signal.SIGALRM, chain=True)  # for a child that hangs
     sys.setswitchinterval(0.0005)  # so that threads meet at many more places

@@ -18,6 +18,8 @@ from webnn_onnx.compat import _errors as ort_errors
 
 FILE_LIMIT = 4 << 20  # for the whole process, so it leaves room for a driver's own files
 _CHILD_FILE_LIMIT = 200
+# Engines compile for each of these on an empty cache, and a graph keeps only eight such programs.
+_PROMPTS = 1, 2, 3, 4, 5, 17, 40, 63, 90
 _SUFFIXES = ".wnn", ".onnx"
 
 
@@ -167,7 +169,7 @@ class Client:
     def stream(self, device):
         conversation = self.own[device]
         length = conversation.length()
-        for tokens in self.size(1, 90), 1, 1, 1, 1:
+        for tokens in self.pick(_PROMPTS), 1, 1, 1, 1:
             if length + tokens > CAPACITY:
                 error = webnn.ValidationError
                 self.refused("stream past its capacity", error, "range", conversation.step, tokens)
