@@ -3,7 +3,8 @@
 import functools
 
 from webnn import ops
-from webnn._builder import GraphBuilder, Operand
+from webnn._builder import GraphBuilder
+from webnn._builder.operand import Operand
 from webnn._model import Model, Node, needed_nodes
 from webnn._passes.host_nodes import lowered
 from webnn._system.errors import NotSupportedError
@@ -12,8 +13,7 @@ from webnn.ops._guards import GUARDS
 
 
 def _fails(b: GraphBuilder, guard: Node) -> Operand:
-    x, when = (value and b._operand(value) for value in guard.operands)
-    assert x is not None
+    x, when = b._operand(guard.inputs[0]), guard.operand("when")
     if x.data_type in ("int64", "uint64", "uint32"):  # which the format may lack
         lowest, highest = value_range("int32")
         x = b.clamp(x, min_value=lowest, max_value=highest)
@@ -29,7 +29,7 @@ def _fails(b: GraphBuilder, guard: Node) -> Operand:
         )
         is_bad = functools.reduce(b.logical_or, outside)
     fails = b.reduce_max(b.cast(is_bad, "int32")) > 0
-    return fails if when is None else b.logical_and(fails, when)
+    return fails if when is None else b.logical_and(fails, b._operand(when))
 
 
 def with_failure_output(model: Model, name: str) -> Model:

@@ -97,7 +97,7 @@ class _Trial:
 
 def _may_hold(condition: sympy.Basic, sizes: Sizes) -> bool:
     try:
-        return condition.xreplace(sizes) != sympy.false
+        return condition.xreplace(sizes) is not sympy.false
     except ZeroDivisionError:
         return False
 
