@@ -7,7 +7,7 @@ rewritten graphs can share every value and node that they leave alone.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,7 +15,7 @@ from webnn._system.errors import ValidationError
 from webnn._types import FLOAT64, Array, Descriptor, check_limits
 from webnn._types import arguments as parse
 from webnn._types.arrays import read_only
-from webnn._types.binding import bound_shapes
+from webnn._types.binding import bound_shapes, dimensions_of
 from webnn._types.columns import Columns
 from webnn._types.dim import Dim, Size, is_fixed, names_in, substitution
 from webnn._types.quantization import Quantization, quantization_of
@@ -196,6 +196,13 @@ class Node:
             for name, option in self.options.items()
         }
 
+    def _with_bodies(self, change: Callable[[Model], Model]) -> Node:
+        """With `change` applied to each body, whose inputs and outputs must stay as they are."""
+        if not self.bodies:
+            return self
+        options = {n: change(x) if isinstance(x, Model) else x for n, x in self.options.items()}
+        return replace(self, options=Options(options))
+
     def _remade(self, operands: Sequence[Value | None], resize: Callable[[Any], Any]) -> Node:
         """Validated anew, with other operands, and with `resize` applied to each `Dim` option."""
         try:
@@ -291,7 +298,7 @@ def names_of(nodes: Iterable[Node]) -> list[str]:
 
 def free_names(model: Model) -> list[str]:
     """The dimensions whose sizes must be known before the model runs."""
-    of_inputs = names_in(size for value in model._inputs.values() for size in value.shape)
+    of_inputs = dimensions_of(model._inputs)
     return list(dict.fromkeys([*of_inputs, *names_of(model.nodes)]))
 
 

@@ -26,7 +26,8 @@ from webnn._system.errors import InvalidStateError, NotSupportedError
 from webnn._types import Descriptor, Shape
 from webnn._types import arguments as parse
 from webnn._types.arrays import as_array
-from webnn._types.dim import Dim, names_in, substitution
+from webnn._types.binding import dimensions_of
+from webnn._types.dim import Dim, substitution
 
 if TYPE_CHECKING:
     from webnn._runtime.context import Context
@@ -156,7 +157,7 @@ class Graph(Resource):
         if (general := self._general) is None:
             with context._guarded("compile the graph"):
                 model = self.model
-                known = names_in(size for each in self._inputs.values() for size in each.shape)
+                known = dimensions_of(self._inputs)
                 conditions = Conditions.among([Conditions(model.nodes)], known)
                 Sizing(self._inputs, {}, conditions)(shapes)  # a mistake is not worth compiling for
                 self._general = general = context._linked(model, self._linker())[0]

@@ -19,6 +19,7 @@ from webnn._runtime.routine import Linker, Routine
 from webnn._runtime.sizing import Sizing
 from webnn._runtime.steps import DeviceStep, Sizes, Slots
 from webnn._types import Array
+from webnn._types.binding import dimensions_of
 from webnn._types.dim import names_in
 
 
@@ -119,7 +120,7 @@ class HostCall:
 
 class HostProgram:
     def __init__(self, model: Model, linker: Linker) -> None:
-        names = names_in(size for each in model.inputs.values() for size in each.shape)
+        names = dimensions_of(model.inputs)
         with linker.report.assembling(linker.primary):
             routine = Routine(model, names, linker)
         told = set(names)

@@ -17,7 +17,7 @@ from webnn._runtime.program import Program
 from webnn._runtime.recent import Recent
 from webnn._system.errors import ValidationError
 from webnn._types import Array
-from webnn._types.dim import names_in
+from webnn._types.binding import dimensions_of
 
 _STEPS_AHEAD = 16
 
@@ -35,7 +35,7 @@ def _growing_caches(graph: Graph, carried: Collection[str]) -> list[GrowingCache
     if isinstance(program, Program):
         return []
     caches = [GrowingCache(names[i], names[o], axis) for i, o, axis in program.growths]
-    known = names_in(size for each in graph._inputs.values() for size in each.shape)
+    known = dimensions_of(graph._inputs)
     hidden = {*carried, *(each.input for each in caches)}
     if graph._appending and not graph._appending.is_known_ahead(hidden, known):
         return []

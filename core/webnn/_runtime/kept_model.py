@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from webnn._model import Model, Node, Options, PackedValue, Value, all_nodes
+from webnn._model import Model, Node, PackedValue, Value, all_nodes
 from webnn._runtime.program import Program
 from webnn._types import Array
 
@@ -13,12 +13,7 @@ _WORTH_DROPPING = 1 << 16
 
 def _with_operands(model: Model, new: Mapping[Value, Value]) -> Model:
     def remade(node: Node) -> Node:
-        if node.bodies:
-            options = {
-                name: _with_operands(option, new) if isinstance(option, Model) else option
-                for name, option in node.options.items()
-            }
-            node = replace(node, options=Options(options))
+        node = node._with_bodies(lambda body: _with_operands(body, new))
         if any(value in new for value in node.inputs):
             return replace(node, operands=tuple(v and new.get(v, v) for v in node.operands))
         return node

@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, product
 
-from webnn._model import Model, Node, Options, Value, free_names
+from webnn._model import Model, Node, Value, free_names
 from webnn._runtime.ports import Ports
 from webnn._system.errors import ValidationError
 from webnn._system.properties import cached_property
@@ -20,13 +20,8 @@ _SAMPLE_SIZES = (64, 1, 2, 224, 3, 16, 512, 7)
 _MOST_SAMPLES = 2000
 
 
-def _outline(node: Node) -> Options:
-    """Its options, with only the inputs and outputs of its bodies."""
-    options = {
-        name: Model(each.input_values, each.output_values, ()) if isinstance(each, Model) else each
-        for name, each in node.options.items()
-    }
-    return Options(options)
+def _without_nodes(body: Model) -> Model:
+    return Model(body.input_values, body.output_values, ())
 
 
 class Conditions:
@@ -45,7 +40,9 @@ class Conditions:
                     node._remade(blanks, lambda size: size)
                 for check in noted:
                     if check not in self.checks:
-                        self.checks[check] = replace(node, operands=blanks, options=_outline(node))
+                        self.checks[check] = replace(
+                            node._with_bodies(_without_nodes), operands=blanks
+                        )
 
     @staticmethod
     def among(parts: Iterable[Conditions], names: Collection[str]) -> Conditions:

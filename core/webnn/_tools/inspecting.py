@@ -21,7 +21,8 @@ from webnn._runtime.sizing import Sizing
 from webnn._runtime.strategy import ONCE, Strategy
 from webnn._system.errors import FallbackWarning, NotSupportedError
 from webnn._types import Descriptor
-from webnn._types.dim import Dim, Size, names_in, namesake, public_name, substituted, substitution
+from webnn._types.binding import dimensions_of
+from webnn._types.dim import Dim, Size, namesake, public_name, substituted, substitution
 from webnn.ops._definition import reordered
 from webnn.ops._guards import GUARDS
 
@@ -167,7 +168,7 @@ def planned(context: Context, model: Model) -> Planned:
         warnings.simplefilter("ignore", FallbackWarning)
         with planner.report.assembling(planner.target):
             if model._has_host_nodes():
-                known = names_in(size for each in model.inputs.values() for size in each.shape)
+                known = dimensions_of(model.inputs)
                 model = planner.in_stages(model, known)
             elif placed := planner.on_devices(model):
                 model = placed

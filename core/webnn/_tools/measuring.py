@@ -24,13 +24,14 @@ from webnn._system.errors import FallbackWarning, ValidationError
 from webnn._types import INTEGERS, Array, Descriptor
 from webnn._types import arguments as parse
 from webnn._types.arrays import as_array, conform
-from webnn._types.dim import names_in, public_name
+from webnn._types.binding import dimensions_of
+from webnn._types.dim import public_name
 
 _FEWEST_RUNS = 3
 
 
 def require_sizes(inputs: Mapping[str, Descriptor]) -> None:
-    names = names_in(size for each in inputs.values() for size in each.shape)
+    names = dimensions_of(inputs)
     if free := list(dict.fromkeys(map(public_name, names))):
         flags = " ".join(f"--shape {name}=SIZE" for name in free)
         raise ValidationError(
@@ -78,11 +79,9 @@ def seeded(model: Model, seeds: Iterator[int] | None = None) -> Model:
         return model
     seeds, nodes = seeds or count(), []
     for node in model.nodes:
-        options = dict(node.options)
-        if node.operator is ops.random and options["seed"] is None:
-            options["seed"] = next(seeds)
-        options |= {n: seeded(o, seeds) for n, o in options.items() if isinstance(o, Model)}
-        nodes.append(replace(node, options=Options(options)))
+        if node.operator is ops.random and node.options.seed is None:
+            node = replace(node, options=Options({**node.options, "seed": next(seeds)}))
+        nodes.append(node._with_bodies(lambda body: seeded(body, seeds)))
     return Model(model.input_values, model.output_values, nodes)
 
 
@@ -102,7 +101,7 @@ def bound_to(model: Model, inputs: Mapping[str, Any]) -> Model:
     if model.is_fixed:
         return model
     shapes = [as_array(inputs[name], f"input {name!r}").shape for name in model.inputs]
-    names = names_in(size for each in model.inputs.values() for size in each.shape)
+    names = dimensions_of(model.inputs)
     conditions = Conditions.among([Conditions(model.nodes)], names)
     sizes, _ = Sizing(model.inputs, {}, conditions)(shapes)
     return model._resized(sizes)

@@ -6,7 +6,6 @@ the roundings near a tie turned the other way.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,7 @@ import numpy as np
 from webnn import ops
 from webnn._builder import GraphBuilder
 from webnn._builder.operand import Operand
-from webnn._model import Model, Node, Options, all_nodes
+from webnn._model import Model, Node, all_nodes
 from webnn._passes.decomposition import decompose
 from webnn._system.properties import cached_property
 from webnn._tools.accuracy import differing, error_bound, relative_error
@@ -60,11 +59,7 @@ def _with_int8_activations(
 
 def _turned(node: Node, near: float) -> list[Node]:
     if node.bodies:
-        options = dict(node.options)
-        options |= {
-            n: _with_ties_turned(o, near) for n, o in options.items() if isinstance(o, Model)
-        }
-        return [replace(node, options=Options(options))]
+        return [node._with_bodies(lambda body: _with_ties_turned(body, near))]
     if not rounds(node):
         return [node]
     rule = partial(_with_int8_activations, near) if may_quantize_floats(node) else None

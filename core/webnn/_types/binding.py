@@ -18,6 +18,11 @@ class Source(NamedTuple):
     rest: Size
 
 
+def dimensions_of(tensors: Mapping[str, Descriptor]) -> list[str]:
+    """The names in their shapes, each once."""
+    return names_in(size for each in tensors.values() for size in each.shape)
+
+
 def sources(shapes: Mapping[str, Shape], known: Iterable[str] = ()) -> dict[str, Source]:
     """For each dimension that the shapes determine, after those that its `rest` depends on."""
     found, solved = dict[str, Source](), set(known)
@@ -100,7 +105,7 @@ def bound_shapes(
 
     A size also goes to the axes that merely share its name, unless their input's shape is given.
     """
-    names = names_in(size for each in inputs.values() for size in each.shape)
+    names = dimensions_of(inputs)
     public = Counter(map(public_name, names))
     by_name, whole = dict[str, Size](), dict[str, Shape]()
     for key, given in bindings.items():

@@ -436,7 +436,8 @@ def broadcast_size(a: Size, b: Size) -> Size:
             return size
     parts = sorted({*broadcast_parts(a), *broadcast_parts(b)}, key=repr)
     formulas = [part for part in parts if not name_of(part)]
-    for name in names_in(formulas):  # a part that is 1 whenever a name is never wins
+    # Beside `n`, drop a formula that is 1 where `n` is 1: in either case the result is `n`.
+    for name in names_in(formulas):
         if Dim(name) in parts:
             at_one = substitution(lambda each, name=name: 1 if each == name else Dim(each))
             parts = [part for part in parts if name_of(part) or at_one(part) != 1]
