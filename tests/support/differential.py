@@ -23,6 +23,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -227,17 +228,25 @@ def _check_in_worker(seed, backend, kind, shrinks):
     return check(seed, backend, kind, shrinks), _traits(_samples(seed, kind)[0]), reached
 
 
-def verdicts(seeds, backends, kind, shrinks=True):
-    """The seed, backend, verdict, and two counters for each check, which another process makes."""
+class Outcome(NamedTuple):
+    seed: int
+    backend: str
+    verdict: str
+    traits: Counter
+    kernels: Counter
+
+
+def outcomes(checks, kind, shrinks=True):
+    """Of pairs of a seed and a backend, which another process checks."""
     start = functools.partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
     worker = start()
     try:
-        for seed, backend in itertools.product(seeds, backends):
+        for seed, backend in checks:
             try:
-                outcome = worker.submit(_check_in_worker, seed, backend, kind, shrinks).result()
+                found = worker.submit(_check_in_worker, seed, backend, kind, shrinks).result()
             except BrokenProcessPool:
-                outcome, worker = ("it crashed or hung", Counter(), Counter()), start()
-            yield seed, backend, *outcome
+                found, worker = ("it crashed or hung", Counter(), Counter()), start()
+            yield Outcome(seed, backend, *found)
     finally:
         worker.shutdown()
 
@@ -266,8 +275,10 @@ def main():
         return 0
     backends, graphs, kernels = arguments.backends, Counter(), Counter()
     tallies = {name: Counter() for name in backends}
-    checks = verdicts(arguments.seeds, backends, arguments.kind, not arguments.whole)
-    for seed, backend, verdict, traits, used in checks:
+    checks = itertools.product(arguments.seeds, backends)
+    for seed, backend, verdict, traits, used in outcomes(
+        checks, arguments.kind, not arguments.whole
+    ):
         tallies[backend][verdict if verdict.startswith("agreed") else "failed"] += 1
         kernels += used
         if not verdict.startswith("agreed"):

@@ -88,7 +88,7 @@ def _quantized_input(g, shape):
 
 
 def _calibrated(g, y):
-    """A scale, a zero point and a type for the range of `y`, if possible with no number at a tie."""
+    """A scale, a zero point and a type for the range of `y`. Scales that meet ties come last."""
     values = g.values(y).astype(np.float64)
     low, high = values.min(initial=0), values.max(initial=0)
     wanted = max(high - low, 1e-3) / 255 * g.choice([1, 1, 0.6, 1.4])
@@ -176,6 +176,9 @@ def _convolution_form(g, x):
     same = [dilation * (n - 1 + end) // 2 for n in taps for end in (0, 1)]
     padding = g.choice([same] * 4 + [[0] * 4, g.choices(range(3), k=4)])
     groups = g.choice([1] * 6 + [channels] * 3 + [n for n in (2, 4, 32) if channels % n == 0])
+    if g.is_large and g.theme == "float" and g.chance(0.5):  # for Winograd's or Toom-Cook's method
+        taps, stride, groups = g.choice([[3, 3], [3, 3], [1, 7], [1, 11], [5, 5]]), 1, 1
+        padding = [dilation * (n // 2) for n in taps for _ in "ab"]
     if groups == channels > 1:
         features = channels * g.choice([1, 1, 1, 2])
     else:

@@ -39,6 +39,7 @@ class NetworkGrowth(FreeGrowth):
             traits.random() < share for share in (0.08, 0.4, 0.3)
         )
         self.theme = traits.choices(list(_THEMES), [5, 3, 1 + 2 * self.is_large])[0]
+        self.is_large |= self.theme == "float" and traits.random() < 0.3
         self.has_control |= self.theme == "float" and not self.is_large
         super().__init__(seed, 3 - self.is_large if self.is_free else 1 + self.has_control)
         self.b = Emitter(Budget(1 << 30, 1 << 20))
