@@ -1,6 +1,6 @@
 """Reading the sizes of named dimensions off the shapes of a model's inputs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -33,16 +33,19 @@ def sources(shapes: Mapping[str, Shape], known: Iterable[str] = ()) -> dict[str,
         if isinstance(size, Dim)
     ]
     axes.sort(key=lambda each: name_of(each[2]) is None)  # plain names first
-    count = -1
-    while count != (count := len(found)):
-        for input, axis, size, names in axes:
-            if len(unknown := set(names) - solved) != 1:
-                continue
-            (name,) = unknown
-            rest = substituted(size, lambda n, name=name: 0 if n == name else Dim(n))  # type: ignore[misc]
-            if isinstance(factor := exact_quotient(size - rest, Dim(name)), int):
-                found[name] = Source(input, axis, factor, rest)
-                solved.add(name)
+    readers = defaultdict(list)
+    for each in axes:
+        for name in each[3]:
+            readers[name].append(each)
+    for input, axis, size, names in axes:  # an axis comes again once one of its names is solved
+        if len(unknown := set(names) - solved) != 1:
+            continue
+        (name,) = unknown
+        rest = substituted(size, lambda n, name=name: 0 if n == name else Dim(n))  # type: ignore[misc]
+        if isinstance(factor := exact_quotient(size - rest, Dim(name)), int):
+            found[name] = Source(input, axis, factor, rest)
+            solved.add(name)
+            axes += [each for each in readers[name] if len(each[3]) > 1]
     return found
 
 

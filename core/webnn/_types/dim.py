@@ -11,6 +11,7 @@ import functools
 import hashlib
 import math
 import operator
+import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from types import MappingProxyType
@@ -23,9 +24,12 @@ T = TypeVar("T")
 Kind: TypeAlias = Literal["name", "//", "min", "max", "broadcast"]
 Interval: TypeAlias = tuple[float, float]
 
-_PROOF_DEPTH = 3
+_PROOF_DEPTH, _PROOF_EFFORT = 3, 4096  # the latter counts the terms of all cases that are tried
 _SAMPLES = (0, 37, 1 << 20)  # for every name. Most false claims fail at one, and need no proof.
-_MOST_TERMS, _LONGEST_TEXT = 1024, 1 << 16
+_MOST_TERMS, _LONGEST_TEXT, _LONGEST_PRODUCT = 1024, 1 << 16, 1 << 20
+_MOST_FACTORS, _MOST_BITS = 64, 256  # of one term
+_LARGEST_BOUND = 1 << 500  # two of them multiply without overflowing a float
+_MOST_COMPARED = 16  # beyond so many formulas, a minimum, maximum or broadcast keeps them all
 _MAX_DEPTH = 64  # of atoms within atoms. Computing and saving a formula recurse over them.
 _LARGEST_DIVISOR = 1 << 31  # of merged divisions, whose dividends engines compute in int64
 _NAMESAKE = " @ "
@@ -78,11 +82,19 @@ def _require_terms(count: int) -> None:
         raise ValidationError(f"a formula of sizes has more than {_MOST_TERMS} terms")
 
 
+def _require_bits(number: int) -> None:
+    if number.bit_length() > _MOST_BITS:
+        raise ValidationError(f"a formula of sizes has a number of more than {_MOST_BITS} bits")
+
+
 def _size(polynomial: Polynomial) -> Size:
     terms = {monomial: factor for monomial, factor in polynomial.items() if factor}
     if not any(terms):
         return terms.get((), 0)
     _require_terms(len(terms))
+    _require_bits(max(map(abs, terms.values())))
+    if max(map(len, terms)) > _MOST_FACTORS:
+        raise ValidationError(f"a formula of sizes has a product of over {_MOST_FACTORS} factors")
     size = object.__new__(Dim)
     size._adopt(terms)
     return size
@@ -94,7 +106,11 @@ def _of_atom(atom: Atom) -> Size:
 
 def _times(a: Interval, b: Interval) -> Interval:
     ends = [x * y if x and y else 0 for x in a for y in b]
-    return min(ends), max(ends)
+    low, high = min(ends), max(ends)
+    return (
+        min(low, _LARGEST_BOUND) if low >= -_LARGEST_BOUND else -math.inf,
+        max(high, -_LARGEST_BOUND) if high <= _LARGEST_BOUND else math.inf,
+    )
 
 
 def _spelled(terms: Polynomial) -> str:
@@ -147,6 +163,8 @@ def _multiply(a: Size, b: Size) -> Size:
         for right, y in _polynomial(b).items():
             monomial = tuple(sorted(left + right))
             product[monomial] = product.get(monomial, 0) + x * y
+    if sum(len(atom) for monomial in product for atom in monomial) > _LONGEST_PRODUCT:
+        raise ValidationError(f"a product of sizes is longer than {_LONGEST_PRODUCT} characters")
     return _size(product)
 
 
@@ -390,24 +408,27 @@ def _is_at_most(a: Size, b: Size) -> bool:
 
 
 @functools.lru_cache(4096)
-def is_natural(size: Size, depth: int = _PROOF_DEPTH) -> bool:
+def is_natural(size: Size, depth: int = _PROOF_DEPTH, effort: int = _PROOF_EFFORT) -> bool:
     """Whether it can be shown that the size is never negative."""
     if min(_samples(size)) < 0:
         return False
     if (low := bounds(size)[0]) >= 0 or not depth:
         return low >= 0
-    for monomial, factor in _polynomial(size).items():
-        if len(monomial) != 1 or (atom := monomial[0]).kind == "name":
-            continue
+    terms = _polynomial(size)
+    parts = [(m[0], factor) for m, factor in terms.items() if len(m) == 1 and m[0].kind != "name"]
+    cases = sum(len(atom.operands) for atom, _ in parts)
+    if not cases or (effort := effort // cases) < len(terms):
+        return False
+    for atom, factor in parts:
         rest = size - _of_atom(atom) * factor
         if atom.kind == "//":
             a, b = atom.operands
             if isinstance(b, int):  # b times the quotient is from a - b + 1 to a
                 least = rest * b + (a - b + 1 if factor > 0 else a) * factor
-                if is_natural(least + b - 1, depth - 1):
+                if is_natural(least + b - 1, depth - 1, effort):
                     return True
         else:
-            proofs = (is_natural(rest + each * factor, depth - 1) for each in atom.operands)
+            proofs = (is_natural(rest + each * factor, depth - 1, effort) for each in atom.operands)
             if (any if atom.kind == ("max" if factor > 0 else "min") else all)(proofs):
                 return True
     return False
@@ -437,14 +458,15 @@ def broadcast_size(a: Size, b: Size) -> Size:
     parts = sorted({*broadcast_parts(a), *broadcast_parts(b)}, key=repr)
     formulas = [part for part in parts if not name_of(part)]
     # Beside `n`, drop a formula that is 1 where `n` is 1: in either case the result is `n`.
-    for name in names_in(formulas):
+    for name in names_in(formulas) if len(formulas) <= _MOST_COMPARED else ():
         if Dim(name) in parts:
             at_one = substitution(lambda each, name=name: 1 if each == name else Dim(each))
             parts = [part for part in parts if name_of(part) or at_one(part) != 1]
     if len(parts) == 1:
         return parts[0]
     text, highest = f"broadcast({', '.join(map(repr, parts))})", max(bounds(a)[1], bounds(b)[1])
-    return _of_atom(Atom(text, "broadcast", tuple(parts), (0, highest)))
+    lowest = min(0, bounds(a)[0], bounds(b)[0])
+    return _of_atom(Atom(text, "broadcast", tuple(parts), (lowest, highest)))
 
 
 def broadcast_parts(size: Size) -> tuple[Size, ...]:
@@ -467,6 +489,9 @@ def _extreme(kind: Literal["min", "max"], sizes: tuple[Size, ...]) -> Size:
         atom = atom_of(given)
         # The parts of one atom have been compared with each other already.
         parts = atom.operands if atom and atom.kind == kind else [given]
+        if len(kept) + len(parts) > _MOST_COMPARED:
+            kept = list(dict.fromkeys([*kept, *parts]))
+            continue
         new = [size for size in parts if not any(yields(size, other) for other in kept)]
         kept = [other for other in kept if not any(yields(other, size) for size in new)] + new
     if len(kept) == 1:
@@ -579,11 +604,26 @@ def as_tree(size: Size) -> Any:
 
 
 def from_tree(tree: Any) -> Size:
-    """The size that `as_tree` wrote as nested lists."""
-    if isinstance(tree, list):
-        kind, a, b = tree
-        tree = _SYMBOLIC[kind](from_tree(a), from_tree(b))
-    return tree if isinstance(tree, Dim) or type(tree) is int else Dim(tree)
+    """The size that `as_tree` wrote as nested lists. Anything else is a `ValidationError`."""
+    pending, sizes = [tree], list[Size]()
+    while pending:  # a file may nest it more deeply than Python recurses
+        match item := pending.pop():
+            case [str(kind), a, b] if kind in _SYMBOLIC:
+                pending += _SYMBOLIC[kind], b, a
+            case str() if item:
+                sizes.append(Dim(item))
+            case _ if callable(item):
+                sizes[-2:] = [item(*sizes[-2:])]
+            case _ if type(item) is int:
+                sizes.append(item)
+            case _:
+                raise ValidationError(
+                    f"a formula of sizes has {reprlib.repr(item)}; expected an integer, a name, "
+                    f"or a list of one of {list(_SYMBOLIC)} and two formulas"
+                )
+        if sizes and type(sizes[-1]) is int:
+            _require_bits(sizes[-1])
+    return sizes[0]
 
 
 def substitution(value_of: Callable[[str], Size]) -> Callable[[Size], Size]:

@@ -250,6 +250,7 @@ def _labelling(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         outputs = result if isinstance(result, list) else [result]
         self.budget.spend_nodes(len(outputs), "what it expands to")
         for output in outputs:
+            self.budget.spend_on_formulas(output.shape)
             self._largest = max(self._largest, bounds(math.prod(output.shape))[1])
             self._origins[output] = Origin(name, arguments, options)
         return result
