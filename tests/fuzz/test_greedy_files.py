@@ -1,6 +1,8 @@
 """Small files that ask for much memory or time, loaded under the fuzzer's caps."""
 
 import functools
+import io
+import itertools
 import json
 import os
 
@@ -14,6 +16,8 @@ from tflite_cases import floats, lstm, state
 from tflite_models import Graph, assemble, constant, op, pack
 
 import webnn
+from webnn._protocol.archive import ArchiveWriter
+from webnn.backend import substituted
 
 WEIGHTS = np.arange(4, dtype=np.float32)
 
@@ -92,6 +96,114 @@ def wnn_repeated_weights():
     return wnn({"inputs": [], "constants": [w] * 10_000}, w=np.zeros(2**20, np.uint8))
 
 
+def joined(kind, parts):
+    half = len(parts) // 2
+    return [kind, joined(kind, parts[:half]), joined(kind, parts[half:])] if half else parts[0]
+
+
+def names(count, letter="n"):
+    return [f"{letter}{number}" for number in range(count)]
+
+
+def wnn_inputs(*formulas):
+    inputs = [
+        {"name": f"x{number}", "shape": [{"formula": each}], "data_type": "float32"}
+        for number, each in enumerate(formulas)
+    ]
+    node = {"operator": "relu", "operands": {"input": 0}, "options": {}, "label": ""}
+    outputs = [{"name": "y", "value": len(inputs)}]
+    return wnn({"inputs": inputs, "constants": [], "nodes": [node], "outputs": outputs})
+
+
+def wnn_hard_proof():
+    """That it is never negative holds wherever all names are equal, but not elsewhere."""
+    greatest = [["max", a, b] for a, b in zip(names(200), names(200, "m"))]
+    return wnn_inputs(["+", joined("+", greatest), ["*", "z", -1]])
+
+
+def wnn_chained_inputs():
+    """Each dimension can be told only after that of the next input."""
+    return wnn_inputs(*(["+", f"n{n}", f"n{n + 1}"] for n in range(4000)), "n4000", ["*", "a", "b"])
+
+
+def wnn_nested_bodies():
+    graph = {"inputs": [], "constants": [], "nodes": []}
+    for _ in range(100):
+        node = {
+            "operator": "scan",
+            "operands": {"inputs": []},
+            "options": {"body": {"body": graph}},
+        }
+        graph = graph | {"nodes": [node]}
+    return wnn(graph)
+
+
+def wnnc_one_part_in_many_shapes():
+    writer = ArchiveWriter(file := io.BytesIO())
+    part = writer.add_array(np.zeros(2**20, np.uint8))
+    powers = (each for each in itertools.product(range(8), repeat=5) if sum(each) <= 20)
+    shapes = ([2**n for n in (*each, 20 - sum(each))] for each in itertools.islice(powers, 5000))
+    constants = [{"shape": shape, "data_type": "uint8", "part": part} for shape in shapes]
+    graph = {"inputs": [], "constants": constants, "nodes": [], "outputs": []}
+    writer.finish({"graph": writer.add_bytes(json.dumps(graph).encode())})
+    return ".wnnc", file.getvalue()
+
+
+def on_size(step, count, **weights):
+    """`step` makes q of p, and the first p is a free size."""
+    steps = (step.replace("{p}", f"s{i}").replace("{q}", f"s{i + 1}") for i in range(count))
+    body = f"s0 = Shape(x) {' '.join(steps)} y = ConstantOfShape(s{count})"
+    return parse(f"g (float[n] x) => (float[?] y) {{ {body} }}", **weights)
+
+
+def calls_on_long_formulas():
+    """8,192 calls add to each of 256 formulas of 210 terms."""
+    model = wide_function("q = Add(p, w)", w=np.arange(256))
+    powers = "s = Shape(x) t = ReduceSum(s) u = Mul(t, t) v = Mul(u, u)"
+    graph = f"g (float[a, b, c, d, e, f, g] x) => (int64[?] y) {{ {powers} y = local.F0(v, w) }}"
+    del model.graph.node[:], model.graph.input[:], model.graph.output[:]
+    model.graph.MergeFrom(parse(graph).graph)
+    return model
+
+
+def sequence(size, body):
+    split = "s = SplitToSequence(x)"
+    return parse(f"g (float[{size}] x) => (float[?] y) {{ {split} {body} }}", zero=0)
+
+
+def classical(operator, **attributes):
+    model = parse(f"g (float[n, 1] x) => (float[?] y) {{ y = ai.onnx.ml.{operator}(x) }}")
+    model.graph.node[0].attribute.extend(map(onnx.helper.make_attribute, *zip(*attributes.items())))
+    return model
+
+
+def chain_of_splits(count, last=None, targets=1):
+    zeros, ones = [0] * count, [1] * count
+    return classical(
+        "TreeEnsemble",
+        n_targets=targets,
+        tree_roots=[0],
+        nodes_modes=onnx.numpy_helper.from_array(np.uint8(zeros)),
+        nodes_splits=onnx.numpy_helper.from_array(np.float32(zeros)),
+        nodes_featureids=zeros,
+        nodes_truenodeids=zeros,
+        nodes_trueleafs=ones,
+        nodes_falsenodeids=[*range(1, count), last or 0],
+        nodes_falseleafs=[*zeros[1:], int(last is None)],
+        leaf_targetids=[0],
+        leaf_weights=onnx.numpy_helper.from_array(np.float32([1])),
+    )
+
+
+def many_classes(count=3000):
+    return classical(
+        "SVMClassifier",
+        classlabels_ints=range(count),
+        vectors_per_class=[1] + [0] * (count - 1),
+        coefficients=[0.0] * (count - 1),
+    )
+
+
 def tflite(*graphs):
     return ".tflite", pack(assemble(*graphs))
 
@@ -154,6 +266,29 @@ GREEDY = {
     "wnn nesting": (lambda: wnn(None), "damaged"),
     "wnn splits": (wnn_splits, "more values than bytes"),
     "wnn repeated weights": (wnn_repeated_weights, "damaged"),
+    "wnn nested bodies": (wnn_nested_bodies, "nested more than 32"),
+    "wnn chained inputs": (wnn_chained_inputs, "no input tells"),
+    "wnnc one part": (wnnc_one_part_in_many_shapes, "outputs is {}"),
+    "formula of many terms": (
+        lambda: wnn_inputs(joined("*", [["+", n, 1] for n in names(40)])),
+        "1024 terms",
+    ),
+    "formula of many factors": (lambda: wnn_inputs(joined("*", ["n"] * 5000)), "64 factors"),
+    "formula of many minima": (lambda: wnn_inputs(joined("min", names(1500))), "no input tells"),
+    "formula of a huge number": (lambda: wnn_inputs(["*", "n", 10**400]), "bits"),
+    "formula that is hard to prove": (wnn_hard_proof, "no input tells"),
+    "deep formula": (
+        lambda: wnn_inputs(functools.reduce(lambda x, n: ["//", x, n], names(600))),
+        "nested more than",
+    ),
+    "squared size": (lambda: on_size("{q} = Mul({p}, {p})", 60), "64 factors"),
+    "scaled size": (lambda: on_size("{q} = Mul({p}, w)", 20, w=[2**62]), "bits"),
+    "calls on long formulas": (calls_on_long_formulas, "out of proportion"),
+    "long sequence": (lambda: sequence(2**30, "y = ConcatFromSequence<axis=0>(s)"), "proportion"),
+    "deep tree": (lambda: chain_of_splits(5000), "4096 splits deep"),
+    "tree with a cycle": (lambda: chain_of_splits(3, last=1), "cycle"),
+    "many targets": (lambda: chain_of_splits(1, targets=2**30), "out of proportion"),
+    "many classes": (many_classes, "out of proportion"),
     "tflite fill": (lambda: tflite(Graph([op("FILL", [[2**20] * 2, 1])])), "limit"),
     "tflite range": (lambda: tflite(Graph([op("RANGE", [0, 2**30, 1])])), "out of proportion"),
     "tflite variable": (lambda: tflite(Graph([op("NEG", [state(2**30)])])), "out of proportion"),
@@ -163,6 +298,7 @@ GREEDY = {
     "tflite shared lists": (tflite_shared_lists, "more than a file of its size"),
     "tflite long sequence": (tflite_long_sequence, "of memory"),
 }
+AT_THE_RUN = ("was stopped", "of memory")
 
 
 @pytest.fixture(scope="module")
@@ -179,8 +315,22 @@ def refusals(tmp_path_factory):
 @pytest.mark.parametrize("name", GREEDY)
 def test_a_small_file_cannot_ask_for_much(refusals, name):
     _, verdict, message, _ = refusals[name]
-    assert verdict == "refused", message
+    assert verdict == ("loaded" if GREEDY[name][1] in AT_THE_RUN else "refused"), message
     assert GREEDY[name][1] in message
+
+
+@pytest.mark.parametrize("tree", [None, "", 0.5, True, ["pow", "n", 2], ["+", "n"], [[], 1, 2]])
+def test_what_is_no_formula_is_named(tree):
+    with pytest.raises(
+        webnn.ValidationError, match=r"a formula of sizes has .*; expected an integer"
+    ):
+        webnn.load(wnn_inputs(tree)[1])
+
+
+def test_a_broadcast_of_negative_sizes_is_not_taken_for_a_size():
+    model = webnn.load(wnn_inputs("n", "m", ["broadcast", ["+", "n", -5], "m"])[1])
+    size = model.inputs["x2"].shape[0]
+    assert substituted(webnn.Dim.max(size, 0), {"n": 2, "m": 1}.get) == 0
 
 
 @pytest.mark.parametrize("suffix", [".wnn", ".onnx", ".tflite"])

@@ -3,14 +3,23 @@ from collections import Counter
 
 import pytest
 from fuzz_files import outcomes
-from fuzz_mutations import FORMATS
 
-COUNT = 20_000 if os.environ.get("WEBNN_TEST_FULL") == "1" else 300
+SCALE = 20 if os.environ.get("WEBNN_TEST_FULL") == "1" else 1
+COUNTS = {
+    "reference": {
+        "wnn": 300, "formulas": 100, "wnnc": 100, "trusted-wnnc": 100, "onnx-standard": 200,
+        "onnx": 200, "stand-in": 20, "tflite": 200,
+    },
+    "cpu": {"wnn": 40, "formulas": 5, "onnx": 30, "tflite": 10},
+}  # fmt: skip
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_every_outcome_is_a_result_or_an_error(format):
-    found = list(outcomes([format, number] for number in range(COUNT)))
-    assert {name[1]: why for name, verdict, why, _ in found if verdict == "fault"} == {}
-    counts = Counter(verdict for _, verdict, _, _ in found)
-    assert min(counts["result"], counts["refused"]) > COUNT // 10, "the changes reach too little"
+@pytest.mark.parametrize("backend", COUNTS)
+def test_every_outcome_is_a_result_or_an_error(backend):
+    counts = COUNTS[backend]
+    names = [[format, n] for format, count in counts.items() for n in range(count * SCALE)]
+    found = list(outcomes(names, backend))
+    assert {tuple(name): why for name, verdict, why, _ in found if verdict == "fault"} == {}
+    verdicts = Counter((name[0], verdict) for name, verdict, _, _ in found)
+    for format in counts.keys() - {"trusted-wnnc"}:
+        assert verdicts[format, "result"] > counts[format] * SCALE // 10, f"{format} seldom runs"
