@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from webnn._types.checks import Check
 from webnn._types.dim import (
@@ -23,6 +23,15 @@ def declared_name(name: str) -> str:
     return "" if _UNNAMED.search(public_name(name)) else public_name(name)
 
 
+def _namesakes_that_equate(sides: Sequence[Size]) -> Iterator[tuple[Size, Size]]:
+    """Axes of the same name inside formulas, if that is all by which the formulas differ."""
+    names = names_in(sides)
+    firsts = {public_name(name): Dim(name) for name in sorted(names, reverse=True)}
+    merged = {substituted(side, lambda name: firsts[public_name(name)]) for side in sides}
+    if len(merged) < len(set(sides)):
+        yield from ((firsts[public_name(name)], Dim(name)) for name in names)
+
+
 def _likely_pairs(checks: Iterable[Check]) -> Iterator[tuple[Size, Size]]:
     """A file's axes that meet in a broadcast, and have the same name or none."""
     for check in checks:
@@ -34,6 +43,8 @@ def _likely_pairs(checks: Iterable[Check]) -> Iterator[tuple[Size, Size]]:
         for name in sorted(names):
             groups["" if has_unnamed else public_name(name)].append(names[name])
         yield from ((first, other) for first, *others in groups.values() for other in others)
+        if len(set(sides)) > max(len(names), 1):  # one is a formula, and they differ
+            yield from _namesakes_that_equate(sides)
 
 
 def _resolved(size: Size, implied: dict[str, Size]) -> Size:

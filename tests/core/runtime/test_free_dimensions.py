@@ -404,6 +404,23 @@ def test_a_wrong_guess_about_namesakes_costs_one_more_compile():
     assert [len(part.dimensions) for part in backend.compiled] == [1, 2]
 
 
+def test_namesakes_inside_formulas_are_guessed_equal_only_if_the_formulas_then_agree():
+    def halves(b, x, z):
+        return b.slice(x, [0], [x.shape[0] // 2]) + b.slice(z, [0], [z.shape[0] // 2])
+
+    def joined(b, x, z):
+        return b.concat([x, b.constant([1.0])], 0) + z
+
+    for function, sizes, dimensions in (halves, (4, 4), 1), (joined, (4, 5), 2):
+        backend = FreeBackend()
+        model = model_of(function, x=["n"], z=[namesake("n", "z:0")])
+        inputs, context = dict(zip("xz", map(normal, sizes))), backend.context()
+        assert_identical(
+            context.compute(context.compile(model), inputs), on_reference(model, inputs)
+        )
+        assert [len(part.dimensions) for part in backend.compiled] == [dimensions]
+
+
 @pytest.mark.parametrize("kind", [FakeBackend, FreeBackend])
 def test_destroy_frees_all_that_was_compiled(kind):
     backend = kind()
