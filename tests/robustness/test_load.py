@@ -201,3 +201,9 @@ def test_a_fork_leaves_no_lock_held_and_no_tensor_half_written(name, argument):
 @needs_fork
 def test_a_child_does_not_free_an_engine_whose_threads_it_lacks():
     scenario("fork_with_a_traceback", "onnxruntime")
+
+
+@needs_fork
+@pytest.mark.parametrize("backend", ["onnxruntime", "opencl"])
+def test_nor_does_it_free_what_only_another_thread_held(backend):
+    scenario("fork_with_a_local", backend)

@@ -6,11 +6,13 @@ import sys
 import threading
 import time
 import warnings
+import weakref
 
 import numpy as np
 from present_backends import context_on
 
 import webnn
+import webnn.backend
 
 SIZE = 192  # enough for engines to use their threads
 
@@ -114,6 +116,30 @@ def fork_with_a_traceback(context, graph):
     del own
     time.sleep(2)  # idle threads spin for a while before they wait on a lock
     _in_child("fork", lambda: (errors.clear(), gc.collect()))
+
+
+def fork_with_a_local(context, graph):
+    """Only another thread holds these, so Python frees them in the child before any hook runs."""
+    local, held, done = threading.local(), threading.Event(), threading.Event()
+    watched = []
+
+    def hold():
+        local.context = context_on(context.device.backend, threads=2)
+        local.graph = local.context.compile(graph.model)
+        watched.append(weakref.ref(local.graph._program.steps[0].executable))
+        local.tensor = local.context.create_tensor([1])
+        if isinstance(local.tensor._storage, webnn.backend.Buffer):
+            watched.append(weakref.ref(local.tensor._storage))
+        held.set()
+        done.wait()
+
+    def check():
+        assert all(each() is not None for each in watched)
+
+    threading.Thread(target=hold, daemon=True).start()
+    held.wait()
+    _in_child("fork", check)
+    done.set()
 
 
 if __name__ == "__main__":

@@ -18,8 +18,9 @@ inheritables = weakref.WeakSet[Inheritable]()
 
 _callers: list[int] = []  # the thread of each call in flight: append and remove are atomic
 _exiting_thread: int | None = None
-_started: set[str] = set()
-_inherited: set[str] = set()
+# The process that started each backend. A fork's hook would come too late to note it: before any
+# runs, Python frees what only the other threads held, such as their `threading.local` values.
+_starters: dict[str, int] = {}
 
 
 def begin_call() -> int:
@@ -56,12 +57,12 @@ def _finish_calls() -> None:
 
 def note_started(backend: Any) -> None:
     if not backend.survives_fork:
-        _started.add(backend.name)
+        _starters.setdefault(backend.name, os.getpid())
 
 
 def fork_objection(backend_name: str) -> str | None:
     """Why this process cannot use the backend, if a parent started it."""
-    if backend_name not in _inherited:
+    if backend_name not in _starters or _starters[backend_name] == os.getpid():
         return None
     return (
         f"backend {backend_name!r} was started before this process was forked, and does not "
@@ -78,7 +79,6 @@ def abandon(thing: object) -> None:
 
 def _after_fork() -> None:
     _callers[:] = [thread for thread in _callers if thread == threading.get_ident()]
-    _inherited.update(_started)
     for each in list(inheritables):
         each._after_fork()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -36,16 +36,15 @@ _MAX_GROUP = 256
 _LOG_CHARACTERS = 20_000
 
 _starter: int | None = None  # the process that loaded the drivers
-_owners = weakref.WeakSet[Any]()
 _orphans: list[Any] = []
 
-# A child has none of the driver's threads, so even releasing an object could wait for ever.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _orphans.extend(_owners))
 
+class KeptAfterFork:
+    """A child has none of the driver's threads, so even releasing an object could wait for ever."""
 
-def kept_after_fork(owner: object) -> None:
-    _owners.add(owner)
+    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:  # `os` may be gone at exit
+        if _starter not in (None, getpid()):
+            _orphans.append(self)
 
 
 def require_own_process() -> None:
@@ -116,7 +115,7 @@ def _drain(queue: Any, _context: Any) -> None:
             queue.finish()
 
 
-class Queue:
+class Queue(KeptAfterFork):
     """An in-order queue, and the making of buffers and programs for it."""
 
     def __init__(self, queue: Any, traits: Traits) -> None:
@@ -126,7 +125,6 @@ class Queue:
         self.backlog = Backlog(queue, traits.units)
         self.weights = SharedWeights[Any]()
         weakref.finalize(self, _drain, queue, queue.context)
-        kept_after_fork(self)
 
     def key_for(self, what: str) -> str:
         """For what is learnt about a device, which holds for one driver and one version of this."""
@@ -208,7 +206,7 @@ def as_bytes(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
 
 
-class DeviceBuffer(Buffer):
+class DeviceBuffer(Buffer, KeptAfterFork):
     def __init__(self, queue: Queue, descriptor: Descriptor, memory: Any = None) -> None:
         self.queue, self.descriptor, self.memory = queue, descriptor, memory
         self.token = object()  # to know this buffer again without keeping it alive
@@ -216,7 +214,6 @@ class DeviceBuffer(Buffer):
             self.memory = queue.buffer(descriptor.nbytes, f"a tensor of {descriptor}")
             with queue.guarded("clear a tensor"):
                 cl.enqueue_fill_buffer(queue.cl, self.memory, np.uint8(0), 0, self.memory.size)
-        kept_after_fork(self)
 
     def write(self, array: Array) -> None:
         with self.queue.guarded("write a tensor"):

@@ -14,7 +14,7 @@ import pyopencl as cl
 from webnn import OperationError
 from webnn.backend import Cache, Descriptor, Executable, KernelTime
 from webnn.compiler import Caption, Plan, Size, SizeProgram, caption_of, element_bits
-from webnn_opencl._driver import DeviceBuffer, Queue, kept_after_fork, largest_group
+from webnn_opencl._driver import DeviceBuffer, KeptAfterFork, Queue, largest_group
 from webnn_opencl._memory import Arena, uploaded
 from webnn_opencl._program import program_source
 
@@ -47,7 +47,7 @@ class GroupTooLarge(OperationError):
         self.most = most
 
 
-class OpenClExecutable(Executable):
+class OpenClExecutable(Executable, KeptAfterFork):
     """The kernels keep the arguments of the last sizes that they ran at."""
 
     def __init__(self, queue: Queue, plan: Plan, cache: Cache) -> None:
@@ -91,7 +91,6 @@ class OpenClExecutable(Executable):
             self._sizes: Mapping[str, int] | None = None
             if not self._formulas.names:
                 self._prepare(_NO_SIZES)
-        kept_after_fork(self)
 
     def _prepare(self, sizes: Mapping[str, int]) -> None:
         self._sizes = None  # in case an interrupt leaves it half done
