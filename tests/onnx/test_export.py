@@ -5,11 +5,11 @@ import onnx
 import pytest
 import random_weights
 from graphs import assert_close, cases_by_operator, model_of, normal, on_reference
+from stock_runtime import stock_session
 
 import webnn
 from webnn._cli.vision.networks import classifier
 from webnn_onnx import _exporter
-from webnn_onnx.runtime import library
 
 ODD_NAMES = ['a "quoted"\nname', "nul\0one", "nul\0two", "constant", "relu", "猫"]
 
@@ -18,14 +18,6 @@ def exported(model, path):
     webnn.save(model, path)
     onnx.checker.check_model(path, full_check=True)
     return onnx.load(path, load_external_data=False)
-
-
-def run_file(path, inputs):
-    """On ONNX Runtime as it comes, with none of the backend's settings."""
-    options = library().SessionOptions()
-    options.intra_op_num_threads = 1
-    session = library().InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return dict(zip((each.name for each in session.get_outputs()), session.run(None, inputs)))
 
 
 @pytest.mark.parametrize("operator", cases_by_operator())
@@ -38,9 +30,7 @@ def test_every_operator_passes_the_checker_and_runs(operator, tmp_path):
         ports = (*model.inputs.values(), *model.outputs.values())
         if any(port.data_type.endswith("int4") for port in ports):
             continue  # ONNX Runtime's `run` takes no 4-bit arrays; the round trip covers these
-        if operator == "gru" and "special values" in case.name:
-            continue  # ONNX Runtime's GRU loses NaN; the round trip covers these
-        actual = run_file(path, inputs)
+        actual = stock_session(path)(inputs)
         for name, array in expected.items():
             assert case.tolerance.violation(actual[name], array) is None, case.name
 
@@ -59,7 +49,7 @@ def test_an_ordinary_network_is_an_ordinary_file(network, op_types, tmp_path):
     assert len(graph.node) == len(model.nodes)
     assert [each.name for each in graph.input] == ["image"]
     inputs = {"image": normal(1, 3, 64, 64)}
-    assert_close(run_file(tmp_path / "model.onnx", inputs), on_reference(model, inputs))
+    assert_close(stock_session(tmp_path / "model.onnx")(inputs), on_reference(model, inputs))
 
 
 def test_names_and_labels_stay_text(tmp_path):
@@ -90,7 +80,7 @@ def test_outputs_may_repeat_an_input_a_constant_or_each_other(tmp_path):
     inputs = {"x": normal(2), "unused": normal(1)}
     model = model_of(outputs, **inputs)
     exported(model, tmp_path / "model.onnx")
-    assert_close(run_file(tmp_path / "model.onnx", inputs), on_reference(model, inputs))
+    assert_close(stock_session(tmp_path / "model.onnx")(inputs), on_reference(model, inputs))
 
 
 def test_a_shared_weight_is_written_once(tmp_path):
@@ -119,7 +109,7 @@ class TestExternalData:
 
     def assert_holds(self, path, seed):
         inputs = dict(self.inputs)
-        assert_close(run_file(path, inputs), on_reference(self.model(seed), inputs))
+        assert_close(stock_session(path)(inputs), on_reference(self.model(seed), inputs))
 
     def test_weights_go_beside_the_model(self, tmp_path):
         path = tmp_path / "a [b].onnx"

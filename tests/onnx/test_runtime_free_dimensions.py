@@ -8,11 +8,11 @@ import pytest
 from free_kernel_cases import FREE_CASES, calls_of, gru, lstm
 from graphs import assert_close, normal, on_reference
 from kernel_cases import assert_as_the_reference
+from stock_runtime import stock_session
 
 import webnn
 from webnn import Dim, ops
 from webnn_onnx import _device
-from webnn_onnx.runtime import library
 
 # The one has peepholes and the other weights that may be NaN, so both are unrolled.
 UNROLLED = (lstm, gru)
@@ -49,13 +49,10 @@ def inputs_at(model, **sizes):
     return {name: normal(*each.shape, seed=len(name)) for name, each in descriptors}
 
 
-def stock_session(model, folder):
+def exported(model, folder):
     webnn.save(model, path := folder / "model.onnx")
     onnx.checker.check_model(path, full_check=True)
-    options = library().SessionOptions()
-    options.intra_op_num_threads = 1
-    session = library().InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda inputs: dict(zip(model.outputs, session.run(None, inputs)))
+    return stock_session(path)
 
 
 def windows(b, x):
@@ -129,7 +126,7 @@ def test_an_unrolled_sequence_is_compiled_for_each_size(case, context):
 @pytest.mark.parametrize("function", [windows, formulas, sequences])
 def test_options_may_be_formulas(function, context, sessions, tmp_path):
     model = built(function, x=[1, 2, "h", "w"])
-    graph, run_file = context.compile(model), stock_session(model, tmp_path)
+    graph, run_file = context.compile(model), exported(model, tmp_path)
     for h, w in (2, 3), (7, 4), (6, 11), (12, 2):
         inputs = inputs_at(model, h=h, w=w)
         assert_as_the_reference(model, inputs, context.compute(graph, inputs))
@@ -191,7 +188,7 @@ class TestExport:
     @pytest.mark.parametrize("case", [each for each in FREE_CASES if each is not lstm])
     def test_the_file_runs_at_every_size(self, case, tmp_path):
         model, calls = calls_of(case, count=9)
-        run_file = stock_session(model, tmp_path)
+        run_file = exported(model, tmp_path)
         for inputs in calls:
             if all(x.size for x in inputs.values()):
                 assert_as_the_reference(model, inputs, run_file(inputs))
@@ -211,7 +208,7 @@ class TestExport:
         n = Dim("n")
         model = built(lambda b, x: [b.slice(x, [0, 1], [x.shape[0], n])], x=["my batch", 2 * n + 1])
         inputs = {"x": normal(2, 7)}
-        assert_close(stock_session(model, tmp_path)(inputs), {"y0": inputs["x"][:, 1:4]})
+        assert_close(exported(model, tmp_path)(inputs), {"y0": inputs["x"][:, 1:4]})
         graph = onnx.load(tmp_path / "model.onnx").graph
         ports = (each.type.tensor_type.shape.dim for each in (*graph.input, *graph.output))
         texts = [[axis.dim_param for axis in port] for port in ports]
@@ -224,7 +221,7 @@ class TestExport:
 
         model = built(cached, x=[1, "n"], past=["past", "n"]).bind(sizes)
         inputs = {"x": normal(1, 3), "past": np.zeros((0, 3), np.float32)}
-        assert_as_the_reference(model, inputs, stock_session(model, tmp_path)(inputs))
+        assert_as_the_reference(model, inputs, exported(model, tmp_path)(inputs))
 
     def test_what_would_need_unrolling_says_to_bind(self, tmp_path):
         with pytest.raises(webnn.NotSupportedError, match=r"lstm.*peephole.*bind"):

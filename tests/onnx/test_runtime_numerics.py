@@ -1,10 +1,11 @@
-"""The generated cases, and values on which ONNX Runtime is wrong unless the graph mends it."""
+"""The generated cases, and values on which ONNX Runtime is wrong unless we mend the graph."""
 
 import itertools
 
 import numpy as np
 import pytest
 from graphs import assert_close, cases_by_operator, model_of, normal, on_reference
+from stock_runtime import StockRuntime
 
 import webnn
 from webnn.backend import FOUR_BIT, INTEGERS
@@ -17,8 +18,11 @@ def context():
         yield opened
 
 
-@pytest.fixture
-def agrees(context):
+@pytest.fixture(params=["session", "file"])
+def agrees(request, context, tmp_path):
+    if request.param == "file":
+        context = StockRuntime(tmp_path)
+
     def check(function, **inputs):
         model = model_of(function, **inputs)
         actual = context.compute(context.compile(model, simplify=False), inputs)
@@ -141,3 +145,34 @@ def test_quantizing_twice_rounds_twice(agrees):
         return x
 
     agrees(twice, x=normal(50))
+
+
+@pytest.mark.parametrize("data_type", ["int4", "int8"])
+@pytest.mark.parametrize("blocks", [(1, 1), (1, 32), (2, 32)])
+def test_one_quantized_factor_does_not_quantize_the_other(data_type, blocks, agrees):
+    def products(b, x):
+        weight = b.constant(np.random.default_rng(0).integers(-8, 8, (64, 32)), data_type)
+        zero_point = b.constant(np.zeros(blocks, np.int8), data_type)
+        weight = b.dequantize_linear(weight, b.constant(abs(normal(*blocks))), zero_point)
+        step = b.constant([[0.05]]), b.constant([[128]], "uint8")
+        rounded = b.dequantize_linear(b.quantize_linear(x, *step), *step)
+        result = b.quantize_linear(b.gemm(rounded, b.constant(normal(64, 32) / 8)), *step)
+        return [x @ weight, result]
+
+    agrees(products, x=normal(3, 64))
+
+
+def test_a_batch_normalization_survives_a_large_mean(agrees):
+    mean, variance = np.float32([1e4, -3e4]), np.float32([0.3, 0.7])
+    x = normal(5, 2) + mean
+    agrees(lambda b, x: b.batch_normalization(x, b.constant(mean), b.constant(variance)), x=x)
+
+
+def test_a_gru_keeps_nan(agrees):
+    def run(b, x):
+        weights = (b.constant(normal(1, 12, size)) for size in (3, 4))
+        return b.gru(x, *weights, 3, 4, return_sequence=True)
+
+    x = normal(3, 2, 3)
+    x[1, 0, 2] = np.nan
+    agrees(run, x=x)

@@ -9,6 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from engine_accuracy import (  # noqa: F401
+    test_linear_resampling_spreads_nan_only_where_it_has_weight,
+    test_nan_passes_through_a_convolutional_network,
+    test_nan_passes_through_extremes,
+    test_nan_that_comes_of_an_overflow_is_kept,
+)
 from graphs import assert_close, model_of, normal, on_reference
 
 import webnn
@@ -19,6 +25,12 @@ DEVICE = "onnxruntime:WebGpu"
 IS_FULL = bool(os.environ.get("WEBNN_TEST_FULL"))
 WPT = Path(os.environ.get("CASES", "../shared")) / "wpt"
 EXAMPLE = Path(__file__).parents[2] / "examples" / "embed_sentences.py"
+
+
+@pytest.fixture(scope="module")
+def context():
+    with webnn.create_context(device=DEVICE, fallback=False) as opened:
+        yield opened
 
 
 def test_the_command_lists_it_unaided():
@@ -78,6 +90,21 @@ def test_float16_functions_are_within_one_step(name):
     context = webnn.create_context(device=DEVICE, fallback=False)
     actual = context.compute(context.compile(model), inputs)["y"]
     np.testing.assert_allclose(actual, on_reference(model, inputs)["y"], rtol=2**-10)
+
+
+def test_a_deep_product_keeps_its_digits(context):
+    inputs = {"x": np.full((50_001, 3), 0.1, np.float32)}
+    graph = context.compile(model_of(lambda b, x: b.transpose(x) @ x, **inputs))
+    np.testing.assert_allclose(context.compute(graph, inputs)["y"], 500.01, rtol=5e-5)
+
+
+@pytest.mark.parametrize("name", ["exp", "gelu", "sigmoid", "tanh", "erf", "softplus", "softmax"])
+def test_tails_are_right_down_to_the_subnormals(context, name):
+    inputs = {"x": np.float32([-95, -87, -80, -13.5, -12.9, -10, -5, -1e-6, 1e-20, 1e-5, 0.3])}
+    axis = [0] if name == "softmax" else []
+    model = model_of(lambda b, x: getattr(b, name)(x, *axis), **inputs)
+    actual, expected = context.compute(context.compile(model), inputs), on_reference(model, inputs)
+    np.testing.assert_allclose(actual["y"], expected["y"], 1e-5, np.finfo(np.float32).tiny)
 
 
 @pytest.mark.parametrize("source", ["built-in", "wpt"])

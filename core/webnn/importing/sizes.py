@@ -216,6 +216,10 @@ def least(a: int, b: int) -> int:
 def _chosen(condition: Any, a: Any, b: Any) -> Any:
     if isinstance(condition, int):
         return a if condition else b
+    if condition == is_positive(a - b):
+        return Dim.max(a, b)
+    if condition == is_positive(b - a):
+        return Dim.min(a, b)
     return b + condition * (a - b)
 
 

@@ -83,7 +83,7 @@ def _(b: GraphBuilder, x: Operand, alpha: float) -> Operand:
 def _(b: GraphBuilder, x: Operand) -> Operand:
     tail = b.exp(-b.abs(x))
     # The series keeps the digits of a small tail, which 1 + tail rounds away.
-    ratio = tail / (tail + 2)
+    ratio = tail / (tail * 0.5 + 1)
     square = ratio * ratio
-    series = ratio * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7))))
+    series = ratio * (1 + square * (1 / 12 + square * (1 / 80 + square * (1 / 448))))
     return b.relu(x) + b.where(b.lesser(tail, 0.25), series, b.log(tail + 1))

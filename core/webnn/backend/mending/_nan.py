@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from webnn import GraphBuilder, Operand
 
 _CLAMPS = (ops.relu, ops.clamp)
+_LAYERS = (*_CLAMPS, ops.max_pool2d, ops.resample2d)
 _CONVOLUTIONS = (ops.conv2d, ops.conv_transpose2d)
 _LARGEST_USUAL = 2.0**30  # of an input's elements, and of the norm of a watched tensor
 _KEPT_SIZES = 8
@@ -63,19 +64,15 @@ def _at_fault(subgraph: Subgraph, faulty: Collection[ops.Operator]) -> set[Node]
 
 
 def _layers(subgraph: Subgraph) -> set[Node]:
-    """Resamplings, and the activations and pools of a convolutional network.
+    """The activations, pools and resamplings of a convolutional network.
 
-    Their exact forms would slow such a network by up to a quarter.
+    Their exact forms would slow it by up to a quarter.
     """
     convolved: set[Value] = set()
-    layers = set()
     for node in subgraph.nodes:
         if node.operator in _CONVOLUTIONS or not convolved.isdisjoint(node.inputs):
             convolved.update(node.outputs)
-        is_layer = node.operator in (*_CLAMPS, ops.max_pool2d) and node.output in convolved
-        if is_layer or node.operator is ops.resample2d:
-            layers.add(node)
-    return layers
+    return {n for n in subgraph.nodes if n.operator in _LAYERS and n.output in convolved}
 
 
 def _exact_forms(nodes: Collection[Node]) -> Callable[[Node], list[Node] | None]:
@@ -89,12 +86,12 @@ def _exact_forms(nodes: Collection[Node]) -> Callable[[Node], list[Node] | None]
 
 
 def keep_nan(*faulty: ops.Operator) -> Mend:
-    """Give these operators their exact forms, except in the layers of a network."""
+    """Give these operators their exact forms, except in the layers of a convolutional network."""
     return Mend(lambda subgraph: _exact_forms(_at_fault(subgraph, faulty) - _layers(subgraph)))
 
 
-def _watch(subgraph: Subgraph, layers: Collection[Node], widens_float16: bool) -> Watch:
-    """Under this watch, none of `layers` reads NaN or an infinity.
+def _watch(subgraph: Subgraph, spared: Collection[Node], widens_float16: bool) -> Watch:
+    """Under this watch, none of the `spared` nodes reads NaN or an infinity.
 
     Bounds grow from layer to layer. A tensor is watched where its bound would allow an overflow,
     and the bounds start again from there.
@@ -103,7 +100,7 @@ def _watch(subgraph: Subgraph, layers: Collection[Node], widens_float16: bool) -
     bounds, watched = Bounds(widens_float16=widens_float16), []
     bounds.update(dict.fromkeys(inputs, _LARGEST_USUAL))
     for node in subgraph.nodes:
-        if node in layers and bounds[x := node.inputs[0]] == math.inf:
+        if node in spared and bounds[x := node.inputs[0]] == math.inf:
             watched.append(x)
             bounds[x] = _LARGEST_USUAL
         bounds.derive(node)
@@ -140,21 +137,26 @@ def keeping_nan(
 ) -> Compile:
     """As `compile`, for an engine whose kernels for `faulty` mishandle NaN.
 
-    The layers of a network get their exact forms only in a second executable, for the calls in
-    which NaN could reach them.
+    Resamplings and the layers of a network get their exact forms only in a second executable, for
+    the calls in which NaN could reach them.
     """
+
+    def with_exact_forms(subgraph: Subgraph, nodes: Collection[Node]) -> Subgraph:
+        return mended(subgraph, check, Mend(lambda _: _exact_forms(nodes)))
 
     def careful(subgraph: Subgraph) -> Executable:
         nodes = _at_fault(subgraph, faulty)
         if any(_needs_sizes(node, check) for node in nodes):
             return _ForEachSize(subgraph, careful)
-        return compile(mended(subgraph, check, Mend(lambda _: _exact_forms(nodes))))
+        return compile(with_exact_forms(subgraph, nodes))
 
     def keeping(subgraph: Subgraph) -> Executable:
-        quick = mended(subgraph, check, keep_nan(*faulty))
-        if not (layers := _at_fault(subgraph, faulty) & _layers(subgraph)):
+        nodes, layers = _at_fault(subgraph, faulty), _layers(subgraph)
+        spared = {node for node in nodes if node in layers or node.operator is ops.resample2d}
+        quick = with_exact_forms(subgraph, nodes - spared)
+        if not spared:
             return compile(quick)
-        watch = _watch(subgraph, layers, widens_float16)
+        watch = _watch(subgraph, spared, widens_float16)
         return compile_watched(quick, watch, check, compile, lambda: careful(subgraph))
 
     return keeping

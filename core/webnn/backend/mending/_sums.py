@@ -146,6 +146,7 @@ def centre_normalizations(*operators: ops.Operator) -> Mend:
     """
 
     def pieces(node: Node) -> list[Node] | None:
-        return spelled(node, _centred) if node.operator in operators else None
+        is_centred = node.operator in operators and node.output.data_type in FLOATS
+        return spelled(node, _centred) if is_centred else None
 
     return Mend(lambda subgraph: pieces)

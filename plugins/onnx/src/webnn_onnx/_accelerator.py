@@ -3,14 +3,21 @@
 import os
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from onnx import defs
 
 from webnn import GraphBuilder, NotSupportedError, ops
 from webnn.backend import Executable, Node, OpenDevice, Subgraph, cached_property, describe
-from webnn.backend.mending import Mend, keep_tails, mended
-from webnn_onnx._device import MAX_NODES, inexact_kernels, objection
+from webnn.backend.mending import (
+    centre_normalizations,
+    keep_tails,
+    keeping_nan,
+    mended,
+    split_long_sums,
+)
+from webnn_onnx._faults import MAX_NODES, MISHANDLING_NAN, inexact_kernels, objection
 from webnn_onnx._lowering import USUAL, Dialect, Operation, operations, webgpu
 from webnn_onnx._providers import WEBGPU, Provider
 from webnn_onnx._session import Session, session_options
@@ -20,6 +27,11 @@ _PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU")
 # TensorRT's provider has no option for TF32. The variable would slow PyTorch in this process too,
 # so it is the user's to set.
 _TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"
+
+# A provider may have any of the faults that the CPU's or WebGPU's has.
+_SUMS = (split_long_sums, centre_normalizations(ops.instance_normalization))
+_TAILS = keep_tails(ops.gelu, ops.tanh, ops.hard_swish, ops.erf, ops.softplus)
+_MISHANDLING_NAN = (*MISHANDLING_NAN, ops.relu, ops.clamp)
 
 
 def _alone(node: Node) -> Subgraph:
@@ -54,12 +66,11 @@ class Accelerator(OpenDevice):
             not is_fast and provider.is_tensorrt and os.environ.get(_TF32_SWITCH) != "0"
         )
         self._is_webgpu = provider.name == WEBGPU
-        self._mends: list[Mend] = []
+        self._mends = _SUMS if is_fast else (*_SUMS, _TAILS)
         if self._is_webgpu:
             self.missing_integers = webgpu.MISSING_INTEGERS
         if self._is_webgpu and not is_fast:
             self._declined |= webgpu.INEXACT
-            self._mends.append(keep_tails(ops.gelu, ops.tanh, ops.hard_swish))
         self._trials: dict[Hashable, str | None] = {}
 
     @cached_property
@@ -88,7 +99,7 @@ class Accelerator(OpenDevice):
 
     def compile(self, subgraph: Subgraph) -> Executable:
         try:
-            return self.session(subgraph, self._dialect)
+            return self._mended_session(subgraph, self._dialect)
         except NotSupportedError:
             for node in subgraph.nodes:  # so that `check` can name those at fault
                 self._try_alone(node)
@@ -101,14 +112,19 @@ class Accelerator(OpenDevice):
 
     def _refusal(self, subgraph: Subgraph, dialect: Dialect) -> str | None:
         try:
-            self.session(subgraph, dialect)
+            self._mended_session(subgraph, dialect)
         except NotSupportedError as error:
             return str(error)
         return None
 
+    def _mended_session(self, subgraph: Subgraph, dialect: Dialect) -> Executable:
+        if self._provider.precision == "float16":  # the mends need float32's range and digits
+            return self.session(subgraph, dialect)
+        compile = keeping_nan(partial(self.session, dialect=dialect), self.check, _MISHANDLING_NAN)
+        return compile(mended(subgraph, self.check, *self._mends))
+
     def session(self, subgraph: Subgraph, dialect: Dialect) -> Session:
         provider, options = self._provider, session_options(self._threads)
-        subgraph = mended(subgraph, self.check, *self._mends)
         name, ep_device = provider.full_name, provider.ep_device
         return Session(subgraph, name, self._settings, options, dialect, ep_device)
 

@@ -8,6 +8,7 @@ from webnn.backend import (
     Dim,
     Node,
     Shape,
+    Subgraph,
     UnknownSize,
     Value,
     bound_body,
@@ -15,8 +16,11 @@ from webnn.backend import (
     substituted,
     without_empty_tensors,
 )
+from webnn.backend.mending import mended
+from webnn_onnx._file_mends import FILE_MENDS
 from webnn_onnx._lowering import Body, Dialect, Net, Port, Tensor, check, constant, translate
 from webnn_onnx._lowering.host import lower_host, with_found_sizes
+from webnn_onnx._lowering.recurrent import has_finite_weights, has_free_steps
 
 FOR_FILES = Dialect(overrides=lower_host)
 
@@ -49,10 +53,17 @@ def _in_float32(node: Node) -> Node:
     return replace(node, operands=operands, outputs=tuple(map(single, node.outputs)))
 
 
+def _objection(node: Node) -> str | None:
+    if node.operator in lower_host:
+        return None
+    if node.operator is ops.gru and not (has_finite_weights(node) or has_free_steps(node)):
+        return "ONNX Runtime's GRU would lose a NaN in weights that are not finite constants"
+    return check(_in_float32(node))
+
+
 def _lowerable(nodes: Iterable[Node]) -> Iterator[Node]:
     for node in nodes:
-        reason = None if node.operator in lower_host else check(_in_float32(node))
-        if reason is None:
+        if (reason := _objection(node)) is None:
             yield node
             continue
         try:
@@ -70,9 +81,11 @@ def _lowerable(nodes: Iterable[Node]) -> Iterator[Node]:
 
 def translate_model(net: Net, model: Model, inputs: Sequence[Tensor]) -> list[Tensor]:
     """The tensors of the model's outputs, in order."""
-    nodes = _lowerable(without_empty_tensors(model).nodes)
     sources = dict(zip(model.input_values.values(), inputs))
-    return translate(net, nodes, sources, list(model.output_values.values()))
+    outputs = tuple(model.output_values.values())
+    nodes = tuple(_lowerable(without_empty_tensors(model).nodes))
+    whole = mended(Subgraph(tuple(sources), outputs, nodes), _objection, *FILE_MENDS)
+    return translate(net, whole.nodes, sources, outputs)
 
 
 def _port(tensor: Tensor, shape: Shape = ()) -> Port:

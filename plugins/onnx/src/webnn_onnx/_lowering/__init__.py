@@ -62,7 +62,7 @@ def translate(
     net.label = ""
     add_unwritten(outputs)
     results = [tensors[value] for value in outputs]
-    return _unread(net, results) if net.mends_kernels else results
+    return _unread(net, results)
 
 
 def _unread(net: Net, results: list[Tensor]) -> list[Tensor]:

@@ -63,10 +63,8 @@ def _(net: Net, node: Node, x: Tensor) -> Tensor:
 
 @lower(ops.erf)
 def _(net: Net, node: Node, x: Tensor) -> Tensor:
-    y = net.emit("Erf", x)
-    if net.mends_kernels:  # ONNX Runtime 1.24 turns NaN into a number
-        y = net.where(net.emit("IsNaN", x, result="bool"), x, y)
-    return y
+    """ONNX Runtime 1.24 turns NaN into a number."""
+    return net.where(net.emit("IsNaN", x, result="bool"), x, net.emit("Erf", x))
 
 
 @lower(ops.div)

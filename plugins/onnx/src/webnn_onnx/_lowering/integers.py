@@ -45,7 +45,7 @@ def power(net: Net, base: Tensor, exponent: Tensor) -> Tensor:
 
 def misorders(net: Net, x: Tensor) -> bool:
     """The vector code of ONNX Runtime 1.24 takes the low half of an int64 to be signed."""
-    return net.mends_kernels and not net.dialect.exact_integers and x.data_type == "int64"
+    return not net.dialect.exact_integers and x.data_type == "int64"
 
 
 def extreme(net: Net, op_type: str, a: Tensor, b: Tensor) -> Tensor:
@@ -58,7 +58,7 @@ def extreme(net: Net, op_type: str, a: Tensor, b: Tensor) -> Tensor:
 def clip(net: Net, x: Tensor, low: ArrayLike, high: ArrayLike) -> Tensor:
     """Both bounds are always given: an absent one is the largest finite number, not infinity."""
     lows, highs = constant(low, x.data_type), constant(high, x.data_type)
-    if (net.mends_kernels and x.data_type == "int64") or np.ndim(low):  # no Clip orders those
+    if x.data_type == "int64" or np.ndim(low):  # no Clip orders those
         return extreme(net, "Min", extreme(net, "Max", x, lows), highs)
     return net.emit("Clip", x, lows, highs)
 

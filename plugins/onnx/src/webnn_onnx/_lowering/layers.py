@@ -27,18 +27,17 @@ def _(net: Net, node: Node, a: Tensor, b: Tensor, c: Tensor | None) -> Tensor:
     return net.emit("Gemm", a, b, c, alpha=options.alpha, beta=options.beta, **flips)
 
 
-def _pads_non_finite_taps(node: Node, filter: Tensor) -> bool:
+def _has_non_finite_taps(filter: Tensor) -> bool:
     """Kernels for constant filters skip the taps on padding, where 0 times such a weight is NaN."""
-    is_padded = node.options.padding != (0,) * 4
-    return is_padded and filter.constant is not None and not np.isfinite(filter.constant).all()
+    return filter.constant is not None and not np.isfinite(filter.constant).all()
 
 
 @lower(ops.conv2d)
 def _(net: Net, node: Node, x: Tensor, filter: Tensor, bias: Tensor | None) -> Tensor:
     options, attributes = node.options, window_attributes(node)
-    x = net.relaid(x, options.input_layout, "nchw")
-    if net.mends_kernels and _pads_non_finite_taps(node, filter):
-        x = padded(net, node, x)
+    x, is_padded = net.relaid(x, options.input_layout, "nchw"), options.padding != (0,) * 4
+    if (is_padded or not net.mends_kernels) and _has_non_finite_taps(filter):
+        x = net.apart_from_padding(padded(net, node, x) if is_padded else x)
         attributes = {k: v for k, v in attributes.items() if k not in ("pads", "auto_pad")}
     else:
         x = with_free_padding(net, node, x)

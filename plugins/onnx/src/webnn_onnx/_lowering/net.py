@@ -88,7 +88,8 @@ _ONLY_MOVING = {"MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueez
 class Net:
     """The ONNX graph that lowering rules build into.
 
-    `mends_kernels` adds repairs for ONNX Runtime that would spoil a file for other readers.
+    With `mends_kernels` it is for a session, whose optimiser the backend restrains. Without, it is
+    for a file, and must withstand that optimiser.
     """
 
     def __init__(self, dialect: Dialect = USUAL, *, mends_kernels: bool = False) -> None:
@@ -170,6 +171,14 @@ class Net:
     def carrier(self, data_type: str) -> str:
         """Sessions hold a 4-bit element in a byte, as NumPy does: few kernels take them packed."""
         return BYTE_OF.get(data_type, data_type) if self.mends_kernels else data_type
+
+    def apart_from_padding(self, x: Tensor) -> Tensor:
+        """`x`, or in a file a copy of it, where the optimiser would move a Pad into its reader."""
+        producer = self.producer(x)
+        while producer and producer.op_type in ("Cast", "Reshape", "Transpose"):
+            producer = producer.inputs[0] and self.producer(producer.inputs[0])
+        is_padded = producer is not None and producer.op_type == "Pad"
+        return self.emit("Max", x, x) if is_padded and not self.mends_kernels else x
 
     def producer(self, x: Tensor) -> Operation | None:
         """The operation that writes `x`, or None for an input or a constant."""

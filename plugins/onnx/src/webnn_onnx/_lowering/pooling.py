@@ -76,9 +76,9 @@ def _may_be_minus_infinity(net: Net, x: Tensor) -> bool:
 @lower(*_POOLS, data_types=(*FLOATS, "int8", "uint8"), unless=_has_no_such_window)
 def _(net: Net, node: Node, x: Tensor) -> Tensor:
     layout = node.options.layout
-    x = net.relaid(x, layout, "nchw")
+    x = net.apart_from_padding(net.relaid(x, layout, "nchw"))
     y = _pooled(net, node, x)
-    if node.operator is ops.max_pool2d and net.mends_kernels and _may_be_minus_infinity(net, x):
+    if node.operator is ops.max_pool2d and _may_be_minus_infinity(net, x):
         # ONNX Runtime starts each maximum at the lowest finite number.
         bottom = constant(-math.inf, x.data_type)
         above = _pooled(net, node, net.cast(net.compare("Greater", x, bottom), x.data_type))
@@ -143,7 +143,7 @@ def _(net: Net, node: Node, x: Tensor) -> Tensor:
     batch, channels, *sizes = shape = reordered(node.output.shape, layout, "nchw")
     is_linear = node.options.mode == "linear"
     x = net.relaid(x, layout, "nchw")
-    if is_linear and net.mends_kernels and net.orders - _HARMLESS_ORDERS[layout]:
+    if is_linear and net.orders - _HARMLESS_ORDERS[layout]:
         # ONNX Runtime would move a Transpose past it, and then resize axes that it cannot.
         x = net.reshape(x, (batch * channels, *reordered(node.inputs[0].shape, layout, "hw")))
         y = net.reshape(_resized(net, node, x, (batch * channels, *sizes)), shape)

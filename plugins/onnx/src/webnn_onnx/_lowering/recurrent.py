@@ -1,5 +1,7 @@
 """GRU and LSTM over a sequence. A single cell is as fast in pieces."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from webnn import ops
@@ -32,15 +34,19 @@ def _joined_biases(net: Net, node: Node, biases: tuple[Tensor | None, ...]) -> T
     return net.emit("Concat", first, second, axis=1)
 
 
-def gru_keeps_nan(node: Node) -> bool:
-    """Whether a session mends the kernel, as it does where it cannot unroll the steps.
-
-    That leaves NaN in the weights, so they must be known.
-    """
-    if node.operator is not ops.gru or not isinstance(node.inputs[0].shape[0], Dim):
-        return False
+def has_finite_weights(node: Node) -> bool:
+    """Whether those of a `gru` are finite constants, for which the kernel's repair is exact."""
     weights = (each for each in (*node.operands[1:3], *node.operands[4:]) if each)
     return all(each.constant is not None and np.isfinite(each.constant).all() for each in weights)
+
+
+def has_free_steps(node: Node) -> bool:
+    return isinstance(node.inputs[0].shape[0], Dim)
+
+
+def gru_keeps_nan(node: Node) -> bool:
+    """Whether a session mends the kernel, as it does where it cannot unroll the steps."""
+    return node.operator is ops.gru and has_free_steps(node) and has_finite_weights(node)
 
 
 def _nan_or_zero(net: Net, x: Tensor) -> Tensor:
@@ -50,15 +56,20 @@ def _nan_or_zero(net: Net, x: Tensor) -> Tensor:
 
 
 def _with_nan(
-    net: Net, node: Node, x: Tensor, initial: Tensor | None, last: Tensor, sequence: Tensor
+    net: Net, node: Node, operands: Sequence[Tensor | None], last: Tensor, sequence: Tensor
 ) -> list[Tensor]:
-    """NaN in an input or a state reaches every unit of each later state."""
+    """NaN in an input, a state or a weight reaches every unit of each later state."""
+    x, weight, recurrent, initial, *biases = operands
+    assert x
     marks = net.emit("Unsqueeze", _nan_or_zero(net, x), constant([1]))
     ways = {"forward": [0], "backward": [1], "both": [0, 1]}[node.options.direction]
     runs = [net.emit("CumSum", marks, constant(0), reverse=way) for way in ways]
     marks = net.emit("Concat", *runs, axis=1)
     if initial:
         marks = net.emit("Add", marks, _nan_or_zero(net, initial))
+    for each in () if has_finite_weights(node) else filter(None, (weight, recurrent, *biases)):
+        row = net.emit("Reshape", each, constant([len(ways), 1, -1]))
+        marks = net.emit("Add", marks, _nan_or_zero(net, row))
     any_step = net.emit("ReduceSum", marks, constant([0]), keepdims=0)
     return [net.emit("Add", last, any_step), net.emit("Add", sequence, marks)]
 
@@ -86,6 +97,6 @@ def _(
         **({"linear_before_reset": int(options.reset_after)} if is_gru else {}),
     )
     results = [*states, sequence]
-    if net.mends_kernels and gru_keeps_nan(node):
-        results = _with_nan(net, node, x, rest[0], *results)
+    if gru_keeps_nan(node) if net.mends_kernels else is_gru:
+        results = _with_nan(net, node, (x, weight, recurrent, *rest), *results)
     return results[: len(node.outputs)]
