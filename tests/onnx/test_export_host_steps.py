@@ -111,6 +111,29 @@ def test_a_checked_index_is_still_rejected(tmp_path):
         context.compute(context.compile(webnn.load(tmp_path / "model.onnx")), inputs)
 
 
+def test_every_kind_of_check_is_kept(tmp_path):
+    b = webnn.GraphBuilder()
+    table, when = b.input("table", ["n"]), b.input("when", [], "uint8")
+    ids, rows, divisor = (b.input(name, ["k"], "int32") for name in ("ids", "rows", "divisor"))
+    outputs = {
+        "natural": b.gather(table, ops.check_indices(b, ids, sizes=table.shape, from_end=False)),
+        "indirect": b.gather(table, ops.check_indices(b, rows, sizes=[2]) * 2),
+        "share": 7 / ops.check_divisor(b, divisor, when),
+    }
+    good = {"table": [5, 6, 7], "when": 1, "ids": [2], "rows": [1], "divisor": [2]}
+    empty = good | {"ids": [], "rows": [], "divisor": []}
+    check(model := b.model(outputs), [good, empty], tmp_path)
+    session = exported(model, tmp_path)
+
+    def run(inputs):
+        return session.run(None, {n: np.array(x, model.inputs[n].dtype) for n, x in inputs.items()})
+
+    assert run(good | {"divisor": [0], "when": 0})[0] == 7
+    for change in {"ids": [-1]}, {"ids": [3]}, {"rows": [2]}, {"rows": [-3]}, {"divisor": [0]}:
+        with pytest.raises(Exception, match="out of data bounds"):
+            run(good | change)
+
+
 def test_a_weight_of_both_branches_is_written_once(tmp_path):
     b = emitter()
     x, weight = b.input("x", [1, 64]), b.constant(np.eye(64, dtype=np.float32))

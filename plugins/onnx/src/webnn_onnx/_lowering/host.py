@@ -6,6 +6,7 @@ import numpy as np
 
 from webnn import ops
 from webnn.backend import ALL_TYPES, FOUR_BIT, Dim, LoweringTable, Node
+from webnn_onnx._lowering.checks import guarded
 from webnn_onnx._lowering.integers import clip, in_signed_order
 from webnn_onnx._lowering.net import Net
 from webnn_onnx._lowering.tensor import Tensor, constant
@@ -107,11 +108,17 @@ def _(net: Net, node: Node, x: Tensor) -> Tensor:
 
 @lower_host(ops.check_indices)
 def _(net: Net, node: Node, indices: Tensor, when: Tensor | None) -> Tensor:
-    """ONNX's own gathers and scatters reject an index, as long as it is not clamped first."""
-    if when is None and indices.constant is None:
-        net.checked.add((indices, node.options.sizes))
-    return indices
+    options, wide = node.options, net.cast(indices, "int64")
+    sizes = net.sizes.vector(options.sizes)
+    is_low = net.compare("Less", wide, net.emit("Neg", sizes) if options.from_end else 0)
+    is_bad = net.emit("Or", is_low, net.compare("GreaterOrEqual", wide, sizes))
+    y = guarded(net, indices, is_bad, when)
+    if when is None and options.from_end and indices.constant is None:
+        net.checked.add((y, options.sizes))  # ONNX's own gathers and scatters reject just these
+    return y
 
 
-# Some releases of ONNX Runtime crash on a division by zero, so the file avoids one instead.
-lower_host(ops.check_divisor)(lambda net, node, divisor, when: divisor)
+@lower_host(ops.check_divisor)
+def _(net: Net, node: Node, divisor: Tensor, when: Tensor | None) -> Tensor:
+    """The division itself avoids a zero, on which some releases of ONNX Runtime crash."""
+    return guarded(net, divisor, net.compare("Equal", net.cast(divisor, "int64"), 0), when)

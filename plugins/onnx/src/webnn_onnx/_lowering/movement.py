@@ -4,6 +4,7 @@ import numpy as np
 
 from webnn import ops
 from webnn.backend import FLOATS, Dim, Node, Shape, is_fixed
+from webnn_onnx._lowering.checks import unguarded
 from webnn_onnx._lowering.integers import clip, extreme
 from webnn_onnx._lowering.net import Net, lower
 from webnn_onnx._lowering.tensor import Tensor, constant
@@ -116,6 +117,7 @@ def _clamped(net: Net, indices: Tensor, sizes: int | Shape) -> Tensor:
     """
     limits = sizes if isinstance(sizes, tuple) else (sizes,)
     if (indices, limits) in net.checked:
+        indices = unguarded(net, indices)
         return net.cast(indices, "int64") if indices.data_type == "uint32" else indices
     if not is_fixed(limits):
         return _clamped_to_free_sizes(net, indices, sizes)
