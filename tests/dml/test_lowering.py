@@ -7,8 +7,9 @@ from graphs import assert_close, cases_by_operator, model_of, normal, on_referen
 import webnn
 from webnn.backend import Backend, Device, DeviceLost, OpenDevice
 from webnn.testing import run_case
+from webnn_dml._float16 import in_float32
 from webnn_dml._lowering import DIALECT, check, with_unread_outputs
-from webnn_dml._session import _using_directml
+from webnn_dml._session import using_directml
 from webnn_onnx import runtime
 
 
@@ -23,7 +24,10 @@ class Rehearsal(Backend, OpenDevice):
         return self
 
     def compile(self, subgraph):
-        options, subgraph = runtime.session_options(threads=1), with_unread_outputs(subgraph)
+        options, subgraph = (
+            runtime.session_options(threads=1),
+            with_unread_outputs(in_float32(subgraph)),
+        )
         return runtime.Session(subgraph, "CPUExecutionProvider", {}, options, DIALECT)
 
 
@@ -52,6 +56,14 @@ def test_batch_axes_broadcast_before_they_merge(context, shape):
     assert_close(*both(context, lambda b, x, y: x @ y, x=normal(2, 3, 1, 3, 4), y=normal(*shape)))
 
 
+def test_a_cast_to_float16_rounds_every_tie_to_even(context):
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves + np.append(halves[1:], np.float32(65536))) / 2
+    x = np.concatenate([halves, ties, -ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    actual, expected = both(context, lambda b, x: b.cast(x, "float16"), x=x)
+    np.testing.assert_array_equal(actual["y"], expected["y"])
+
+
 def test_gelu_keeps_the_digits_of_small_results(context):
     x = np.linspace(-3, 20, 1001, dtype=np.float32)
     actual, expected = both(context, lambda b, x: b.gelu(x), x=x)
@@ -66,5 +78,5 @@ def test_gelu_keeps_the_digits_of_small_results(context):
     ],
 )
 def test_a_loss_is_recognised_in_any_language(error):
-    with pytest.raises(DeviceLost, match="DEVICE_HUNG"), _using_directml():
+    with pytest.raises(DeviceLost, match="DEVICE_HUNG"), using_directml():
         raise webnn.NotSupportedError("while compiling") from error

@@ -18,46 +18,34 @@ UNREADABLE_SHADER = "Skipping DXIL shader"
 LEAST_SHARE = 0.97
 
 
-def results_from(command):
-    """The results until the worker ends, and whether it got through.
-
-    A session that Wine refuses halfway can leave commands behind that crash or spoil a later one.
-    """
+def results_from(python, suite, *listing):
     worker = subprocess.run(
-        command, env=os.environ | LOGGING, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        [*python, WORKER, suite, *listing],
+        env=os.environ | LOGGING,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
     )
     log, results, unreadable = worker.stdout.decode(errors="replace"), [], False
+    if worker.returncode:
+        sys.exit(f"the worker crashed:\n{log[-2000:]}")
     for line in log.splitlines():
         unreadable |= UNREADABLE_SHADER in line
         if line.startswith('["'):
             name, outcome, detail = json.loads(line)
             if outcome == "fallback" and "its compiler refused" in detail:
                 outcome = "refused by Wine" if unreadable else "refused"
-            if outcome == "failed" and any(each[1] == "refused by Wine" for each in results):
-                print(f"{name}: failed after a refusal, and is tried again in a new process")
-                return results, False
             results.append((name, outcome, detail))
             unreadable = False
-    if worker.returncode and all(outcome != "refused by Wine" for _, outcome, _ in results):
-        sys.exit(f"the worker crashed, and not after a refusal:\n{log[-2000:]}")
-    return results, worker.returncode == 0
-
-
-def all_results(python, suite, *listing):
-    results, finished = [], False
-    while not finished:
-        more, finished = results_from([*python, WORKER, suite, str(len(results)), *listing])
-        results += more
     return results
 
 
 def main(suite, listing, *commands):
     divide = commands.index("--")
-    results = all_results(commands[:divide], suite)
+    results = results_from(commands[:divide], suite)
     refusals = [f"{name}\n" for name, outcome, _ in results if outcome == "refused by Wine"]
     Path(listing).write_text("".join(refusals), encoding="utf-8")
     results = [result for result in results if result[1] != "refused by Wine"]
-    results += all_results(commands[divide + 1 :], suite, listing)
+    results += results_from(commands[divide + 1 :], suite, listing)
     faults = [result for result in results if result[1].startswith(("failed", "refused"))]
     for fault in faults:
         print(*fault, sep=": ")

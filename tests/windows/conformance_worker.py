@@ -1,6 +1,6 @@
-"""Runs conformance cases on DirectML from the n-th on, with a line of JSON for each.
+"""Runs conformance cases on DirectML, with a line of JSON for each.
 
-conformance_worker.py SUITE N [LIST] takes the cases that the file LIST names, if there is one.
+conformance_worker.py SUITE [LIST] takes the cases that the file LIST names, if there is one.
 """
 
 import json
@@ -26,7 +26,6 @@ def chosen_cases(suite, listing=None):
 
 if __name__ == "__main__":
     context = webnn.create_context(backend="dml", cache=False)
-    suite, start, *listing = sys.argv[1:]
-    for case in chosen_cases(suite, *listing)[int(start) :]:
+    for case in chosen_cases(*sys.argv[1:]):
         result = run_case(context, case)
         print(json.dumps([result.name, result.outcome, result.detail]), flush=True)

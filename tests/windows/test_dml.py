@@ -80,6 +80,37 @@ def test_a_cast_to_float16_overflows_to_infinity(context, data_type):
     assert y.tolist() == [0, 65504, np.inf, np.inf, last]
 
 
+def test_float16_sums_round_and_overflow(context):
+    def sums(b, x, z):
+        both = b.concat([x, z], 1)
+        ones = b.constant(np.ones((2, 1), np.float16))
+        return [x + z, b.reduce_sum(both, axes=[1], keep_dimensions=True), both @ ones]
+
+    inputs = {"x": np.float16([[6e4], [-6e4], [2048]]), "z": np.float16([[6e4], [-6e3], [1.5]])}
+    results = context.compute(context.compile(model_of(sums, **inputs)), inputs)
+    assert [y.ravel().tolist() for y in results.values()] == [[np.inf, -np.inf, 2050]] * 3
+
+
+def test_a_cast_to_float16_rounds_to_the_nearest(context):
+    x = np.float32([2049, 2051, 2049.5, -0.99999, 4e-8, 1e-7, np.nan])
+    model = model_of(lambda b, x: b.cast(x, "float16"), x=x)
+    y = context.compute(context.compile(model), {"x": x})["y"]
+    np.testing.assert_array_equal(y, x.astype(np.float16))
+
+
+def test_a_refused_lstm_spoils_no_later_graph(context):
+    def recurrent(b, x):
+        weights = (b.constant(normal(1, 8, 2, seed=seed)) for seed in range(2))
+        return b.lstm(x, *weights, 1, 2, bias=b.constant(normal(1, 8)), activations=["relu"] * 3)
+
+    inputs = {"x": normal(1, 2, 2)}
+    for _ in range(4):
+        with pytest.raises(webnn.NotSupportedError, match="compiler refused"):  # under Wine
+            context.compile(model_of(recurrent, **inputs))
+        graph = context.compile(model_of(lambda b, x: x + x, x=normal(3)))
+        assert context.compute(graph, {"x": [1, 2, 3]})["y"].tolist() == [2, 4, 6]
+
+
 @pytest.mark.parametrize("operator", ["add", "matmul", "gemm"])
 def test_an_output_may_feed_an_activation(context, operator):
     def both(b, x, z):

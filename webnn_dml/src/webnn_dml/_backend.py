@@ -58,4 +58,4 @@ class DmlBackend(Backend):
     def open(self, device: Device, options: DeviceOptions) -> OpenDevice:
         from webnn_dml._device import DmlDevice
 
-        return DmlDevice(int(device.id.partition(":")[2]))
+        return DmlDevice(int(device.id.partition(":")[2]), options.precision)

@@ -15,6 +15,7 @@ from webnn.backend import (
     Value,
     value_range,
 )
+from webnn_dml._float16 import rounded
 from webnn_dml._int64 import SEARCHES, SUBSTITUTES
 from webnn_onnx import runtime
 from webnn_onnx.runtime import Net, Tensor, constant
@@ -26,7 +27,7 @@ _TAIL = (
 )  # fmt: skip
 _TAIL_END = 12
 
-_FLOAT16_OVERFLOW = 65520  # the least number that rounds to infinity
+_FLOAT16_INTEGERS = 2048  # it holds every integer up to this
 _MAX_MATRIX_RANK = 4
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
 _USUAL = "the usual rule holds"
@@ -97,23 +98,19 @@ def _(net: Net, node: Node, *operands: Tensor) -> Tensor:
     return net.reshape(net.emit("MatMul", *stacks), node.output.shape)
 
 
-def _saturates_harmlessly(node: Node) -> str | None:
+def _casts_rightly(node: Node) -> str | None:
     source, target = node.inputs[0].data_type, node.output.data_type
     (low, high), (lowest, highest) = value_range(source), value_range(target)
     if target == "float16":
-        return _USUAL if source == target or high < _FLOAT16_OVERFLOW else None
+        return _USUAL if source == target or high <= _FLOAT16_INTEGERS else None
     if source in FLOATS:
         return _USUAL
     return _USUAL if node.output.dtype.itemsize > 1 or lowest <= low <= high <= highest else None
 
 
-def _overflowing(net: Net, node: Node, x: Tensor) -> Tensor:
-    """DirectML saturates a cast to float16, where WebNN gives an infinity."""
-    x = net.cast(x, "float32")
-    is_large = net.compare("GreaterOrEqual", net.emit("Abs", x), _FLOAT16_OVERFLOW)
-    infinite = net.emit("Mul", x, constant(math.inf, "float32"))
+def _rounding(net: Net, node: Node, x: Tensor) -> Tensor:
     # The Reshape keeps ONNX Runtime from dropping the rounding before a cast back.
-    return net.reshape(net.cast(net.where(is_large, infinite, x), "float16"), node.output.shape)
+    return net.reshape(rounded(net, net.cast(x, "float32")), node.output.shape)
 
 
 def _wrapping(net: Net, node: Node, x: Tensor) -> Tensor:
@@ -129,19 +126,15 @@ def _wrapping(net: Net, node: Node, x: Tensor) -> Tensor:
     return net.cast(wrapped, net.carrier(node.output.data_type))
 
 
-@override(ops.cast, data_types=ALL_TYPES + FOUR_BIT, unless=_saturates_harmlessly)
+@override(ops.cast, data_types=ALL_TYPES + FOUR_BIT, unless=_casts_rightly)
 def _(net: Net, node: Node, x: Tensor) -> Tensor:
-    return (_overflowing if node.output.data_type == "float16" else _wrapping)(net, node, x)
+    return (_rounding if node.output.data_type == "float16" else _wrapping)(net, node, x)
 
 
 @override(ops.log, data_types=("float16",))
 def _(net: Net, node: Node, x: Tensor) -> Tensor:
-    """Direct3D may store float16 by truncating, and WebNN wants this one rounded to the nearest."""
-    y = net.emit("Log", net.cast(x, "float32"))
-    finite = net.emit("Clip", y, constant(-32, "float32"), constant(32, "float32"))
-    spread = net.emit("Mul", finite, constant(2**13 + 1, "float32"))  # Veltkamp's split
-    nearest = net.emit("Sub", spread, net.emit("Sub", spread, finite))
-    return net.cast(net.emit("Add", nearest, net.emit("Sub", y, finite)), "float16")
+    """WebNN wants this one rounded to the nearest, which Direct3D does not promise."""
+    return rounded(net, net.emit("Log", net.cast(x, "float32")))
 
 
 def _is_product(net: Net, x: Tensor) -> bool:

@@ -34,7 +34,7 @@ _LOSS = re.compile(rf"\b({'|'.join(_LOSSES)})\b")
 
 
 @contextmanager
-def _using_directml() -> Iterator[None]:
+def using_directml() -> Iterator[None]:
     try:
         with _LOCK:
             yield
@@ -82,7 +82,7 @@ class DmlBuffer(Buffer):
         self.content = array.copy()
 
     def read(self, out: Array) -> None:
-        with _using_directml():
+        with using_directml():
             out[...] = self.on_host()
 
 
@@ -95,11 +95,11 @@ class DmlSession(_FreedInTurn, runtime.Session):
         options.execution_mode = runtime.library().ExecutionMode.ORT_SEQUENTIAL
         self._adapter = adapter
         subgraph = with_unread_outputs(subgraph)
-        with _using_directml():
+        with using_directml():
             super().__init__(subgraph, PROVIDER, {"device_id": str(adapter)}, options, DIALECT)
 
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        with _using_directml():
+        with using_directml():
             if any(isinstance(tensor, DmlBuffer) for tensor in (*inputs, *outputs)):
                 self._run_on_buffers(inputs, outputs)
             else:

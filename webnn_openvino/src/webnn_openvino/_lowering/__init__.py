@@ -53,7 +53,7 @@ def build_model(subgraph: Subgraph, device_type: str, in_integers: bool = False)
 
     With `in_integers`, quantizations take the form that lets OpenVINO keep tensors in 8 bits.
     """
-    net = Net(subgraph, widen_float16=device_type == "cpu", in_integers=in_integers)
+    net = Net(subgraph, is_cpu=device_type == "cpu", in_integers=in_integers)
     parameters = [parameter(port_type(value.data_type), value.shape) for value in subgraph.inputs]
     for value, each in zip(subgraph.inputs, parameters):
         net.sizes.offer(each.output(0), value.shape)

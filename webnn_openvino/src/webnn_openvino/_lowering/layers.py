@@ -96,7 +96,7 @@ def _pads_non_finite_taps(net: Net, node: Node) -> bool:
     if node.operator is not ops.conv2d or node.options.padding == (0,) * 4:
         return False
     if filter.constant is None:
-        return net.is_cpu and filter in net.variables
+        return filter in net.variables
     return not np.isfinite(filter.constant).all()
 
 

@@ -108,10 +108,10 @@ def _may_be_one(size: int) -> bool:
 
 
 class Net:
-    def __init__(self, subgraph: Subgraph, widen_float16: bool, in_integers: bool) -> None:
+    def __init__(self, subgraph: Subgraph, is_cpu: bool, in_integers: bool) -> None:
         self._factory = NodeFactory("opset16")
-        self._carriers = _CARRIERS | ({"float16": ov.Type.f32} if widen_float16 else {})
-        self.is_cpu = widen_float16
+        self._carriers = _CARRIERS | ({"float16": ov.Type.f32} if is_cpu else {})
+        self.is_cpu = is_cpu
         self.in_integers = in_integers
         self.sizes = Sizes(self.emit)
         self.results = frozenset(subgraph.outputs)

@@ -42,7 +42,7 @@ def _is_sum(net: Net, value: Value) -> bool:
 def reduce(net: Net, node: Node, operation: str, x: Port, axes: Shape) -> Port:
     if not axes:
         return x
-    if net.is_cpu and node.operator in _SUMS and _is_sum(net, node.inputs[0]):
+    if node.operator in _SUMS and _is_sum(net, node.inputs[0]):
         x = net.fenced(x)  # OpenVINO would merge the two into one long sum
     y = net.reduced(operation, x, axes, node.output.shape)
     if node.inputs[0].rank != 4 and _meets_weights(net, node.output):
