@@ -132,9 +132,10 @@ def stand_in(run):
     session = compat.InferenceSession(run.file, options)
     inputs = {each.name: each for each in session.get_inputs()}
     past, row = _empty_caches(inputs), models.noise(1, 1, inputs["x0"].shape[2])
+    feed = {n: compat.OrtValue.ortvalue_from_numpy(x) for n, x in (past | {"x0": row}).items()}
     with run.phase("steps"):
         for _ in range(run.size):
-            past = dict(zip(past, session.run(None, {"x0": row} | past)[1:]))
+            feed.update(zip(past, session.run_with_ort_values(None, feed)[1:]))
 
 
 def encoder(run):
@@ -189,8 +190,8 @@ def _of_file(group, usual, title, run, make):
     return Job(group, usual, {title: run}, partial(_write, make))
 
 
-def _trips(title, make):
-    return Job("trips", 1000, {title: loop}, partial(_write_same, make))
+def _trips(title, make, usual=1000):
+    return Job("trips", usual, {title: loop}, partial(_write_same, make))
 
 
 JOBS = [
@@ -207,14 +208,14 @@ JOBS = [
     ),
     Job(
         "tokens",
-        500,
+        200,
         {"tokens, in a stream": stream, "tokens, through the stand-in": stand_in},
         partial(_write_same, partial(models.decoder, 4, 256)),
     ),
     Job("tokens", 256, {"tokens, in an encoder": encoder}, _write_encoder),
     _trips("trips with a scan output", models.scanning_loop),
     _trips("trips that append to a sequence", partial(models.sequence_loop, reads=False)),
-    _trips("trips that also read it", partial(models.sequence_loop, reads=True)),
+    _trips("trips that also read it", partial(models.sequence_loop, reads=True), 200),
     Job(
         "weights",
         100,
@@ -285,8 +286,7 @@ def _row(title, backend, usual, tenfold, shows_phases):
 
 def report(job, arguments):
     backends = [x for x in arguments.backends if x == "cpu" or job.is_for_all_backends]
-    runs = {title: run for title, run in job.runs.items() if arguments.rows in title}
-    if not backends or not runs:
+    if not backends or not any(text in title for text in arguments.rows for title in job.runs):
         return
     sizes = job.usual, 10 * job.usual
     with tempfile.TemporaryDirectory() as name:
@@ -303,7 +303,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--backends", default=BACKENDS, type=lambda text: text.split(","))
     parser.add_argument("--only", nargs="+", choices=groups, default=groups)
-    parser.add_argument("--rows", default="", help="only the jobs with this text in a title")
+    parser.add_argument(
+        "--rows", nargs="+", default=[""], help="only the jobs with one of these texts"
+    )
     parser.add_argument("--phases", action="store_true", help="add a row for each phase")
     arguments = parser.parse_args()
     print(

@@ -99,6 +99,26 @@ def test_inputs_that_broadcast_are_merged_and_may_still_differ():
         assert context.compute(graph, given)["y"].tolist() == [[40, 40]] * 3
 
 
+def test_a_file_joins_more_inputs_than_a_formula_has_terms():
+    inputs = ", ".join(f"float[batch, 2] x{n}" for n in range(1100))
+    names = ", ".join(f"x{n}" for n in range(1100))
+    file = onnx_models.parse(f"g ({inputs}) => (float[a, b] y) {{ y = Concat<axis = 1>({names}) }}")
+    assert webnn.load(file.SerializeToString()).outputs["y"].shape == (Dim("batch"), 2200)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "reader"), [(".wnn", "_formats.document"), (".onnx", "importing._budget")]
+)
+def test_a_file_with_too_many_nodes_is_refused_before_any_is_made(
+    suffix, reader, tmp_path, monkeypatch
+):
+    b = webnn.GraphBuilder()
+    webnn.save(b.model({"y": b.sin(b.cos(b.input("x", [2])))}), path := tmp_path / f"m{suffix}")
+    monkeypatch.setattr(f"webnn.{reader}.MAX_OPERATIONS", 1)
+    with pytest.raises(webnn.Error, match=r"it has \d nodes; the limit is 1"):
+        webnn.load(path)
+
+
 def arena(sizes, uses):
     """The ranges of the temporaries, where every name is 3."""
     storages = [Storage(size, "uint8") for size in sizes]

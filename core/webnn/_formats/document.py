@@ -11,7 +11,7 @@ from webnn._builder import GraphBuilder
 from webnn._builder.operand import Operand
 from webnn._model import Model, Value
 from webnn._system.errors import ValidationError
-from webnn._types import FLOAT64, Descriptor, data_type_name
+from webnn._types import FLOAT64, MAX_OPERATIONS, Descriptor, data_type_name
 from webnn._types import arguments as parse
 from webnn._types.dim import as_tree, from_tree
 from webnn._types.json_fields import damaged, field, parse_json
@@ -142,7 +142,9 @@ class _Replay:
                 return computed[n - first_computed]
             return inputs[n] if n < len(inputs) else b._operand(self._constants[n - len(inputs)])
 
-        for node in field(document, "nodes", list):
+        if len(nodes := field(document, "nodes", list)) > MAX_OPERATIONS:
+            raise ValidationError(f"it has {len(nodes)} nodes; the limit is {MAX_OPERATIONS}")
+        for node in nodes:
             if (operator := OPERATORS.get(field(node, "operator", str))) is None:
                 raise ValidationError(f"{node['operator']!r} is no operator")
             _require_arguments(

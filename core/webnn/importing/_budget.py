@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from webnn._system.errors import NotSupportedError
+from webnn._types import MAX_OPERATIONS
 from webnn._types.dim import Dim
 
 _SPARE_NODES = 100_000
@@ -21,6 +22,8 @@ class Budget:
     """
 
     def __init__(self, file_bytes: int, file_nodes: int) -> None:
+        if file_nodes > MAX_OPERATIONS:  # the builder would notice only after that many
+            raise NotSupportedError(f"it has {file_nodes} nodes; the limit is {MAX_OPERATIONS}")
         self._nodes = _SPARE_NODES + _NODES_PER_FILE_NODE * file_nodes
         self._bytes = _SPARE_BYTES
         self.admit_file(file_bytes)

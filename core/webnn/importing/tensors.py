@@ -134,7 +134,7 @@ def concat(b: Emitter, parts: Sequence[Same], axis: int) -> Same:
     filled = [part for part in parts if 0 not in part.shape] or parts
     if len(filled) == 1:
         return filled[0]
-    arrays = small_arrays(filled, [sum(map(size_of, filled))])
+    arrays = small_arrays(filled, [sum(x.size for x in filled if isinstance(x, np.ndarray))])
     if arrays and len({replaced(x.shape, axis, 0) for x in arrays}) == 1:  # or the builder refuses
         return cast(Same, np.concatenate(arrays, axis))
     return cast(Same, b.concat([b.operand(part) for part in filled], axis))
