@@ -144,3 +144,11 @@ def test_a_window_in_the_padding_gives_a_real_zero():
     options = {"window_dimensions": [2, 2], "padding": [2, 0, 0, 3], "layout": "nhwc"}
     model, inputs = n.model(n.b.max_pool2d(n.x, **options) + n.b.average_pool2d(n.x, **options))
     np.testing.assert_array_equal(run(model, inputs)["y"], run(model, inputs, "reference")["y"])
+
+
+@pytest.mark.parametrize("data_type", ["uint8", "int8"])
+def test_a_mean_of_so_many_bytes_that_threads_share_it(data_type):
+    b, shape = webnn.GraphBuilder(), (1, 3, 256, 256)
+    x = b.dequantize_linear(b.input("x", shape, data_type), *steps(b, 0.5, 3, data_type))
+    means = run(b.model({"y": b.average_pool2d(x)}), {"x": np.full(shape, 103, data_type)})["y"]
+    assert means.ravel().tolist() == [50] * 3

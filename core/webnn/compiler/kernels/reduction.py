@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from math import prod
 
-from webnn._types import FLOATS, value_range
+from webnn._types import value_range
 from webnn._types.dim import Dim, Size, bounds, ceil_div, known_divisor
 from webnn.compiler.kernels.base import Kernel, Launch, Planner
 from webnn.compiler.language import (
@@ -337,8 +337,7 @@ def _in_two_stages(step: Reduction, planner: Planner) -> list[Reduction]:
     if parts is None:
         return [step]
     source = step.source.split(kept, parts, shape[kept] // parts)
-    data_type = "float32" if source.data_type in FLOATS else source.data_type
-    totals = View.temporary(source.shape[: kept + 1], data_type)
+    totals = View.temporary(source.shape[: kept + 1], register_type(source.data_type))
     partial = Epilogue.plain(totals.broadcast(source.shape, range(kept + 1)))
     epilogue = transformed(
         step.epilogue, lambda v: v.permuted(range(kept)).broadcast(totals.shape, range(kept))
