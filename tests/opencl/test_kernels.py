@@ -13,6 +13,8 @@ from graphs import model_of, normal
 from kernel_cases import FAMILIES, assert_as_the_reference, kernel_case, large_product, tile_case
 from opencl_devices import AS_CPU, AS_GPU, backend_as, context_as, traits_as
 
+import webnn
+from webnn import ops
 from webnn.compiler import Variant, microkernels
 from webnn.testing import generated_cases, run_cases
 from webnn_opencl._device import OpenClDevice
@@ -103,6 +105,15 @@ def test_long_sums_keep_their_digits(kind):
     results = context.compute(context.compile(model), inputs)
     np.testing.assert_allclose(results["y"], 0.1 * 2**8.5, rtol=5e-6)
     np.testing.assert_allclose(results["z"], 0.1, rtol=5e-6)
+
+
+def test_a_gpu_reaches_the_last_word_of_a_large_vocabulary():
+    b, words = webnn.GraphBuilder(), 1 << 18  # the square of its number of panels is 2**32
+    weights, scales = b.constant(np.ones((8, words), int), "int4"), b.constant(np.ones((1, words)))
+    y = ops.quantized_matmul(b, b.input("x", [1, 8]), weights, None, None, scales)
+    context = context_as(**AS_GPU)
+    results = context.compute(context.compile(b.model({"y": y})), {"x": np.ones((1, 8), "f")})
+    assert (results["y"] == 8).all()
 
 
 def test_a_small_device_keeps_within_its_limits():

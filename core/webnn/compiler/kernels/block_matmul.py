@@ -6,7 +6,7 @@ The weights stay packed in panels, which a single row streams through once.
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import gcd, prod
@@ -117,10 +117,7 @@ class BlockMatmulKernel(TiledKernel):
         for item in code.share(self.row_blocks * self.column_blocks):
             band, stripe = code.unravel(item, (self.row_blocks, self.column_blocks))
             first_tile, end_tile = code.part(band, self.row_blocks, ceil_div(rows, height))
-            # In proportion, so that threads with equally many stripes get equally many panels.
-            panels = self.step.b.shape[0]
-            first, end = (each * panels // self.column_blocks for each in (stripe, stripe + 1))
-            for number in code.loop(end, first):
+            for number in self._panels_of(code, stripe):
                 panel = Cursor.of(code, self.step.b).at(number)
                 weights = self._unpacked(code, panel) if self.unpacks else panel
                 for tile in code.loop(end_tile, first_tile):
@@ -129,6 +126,14 @@ class BlockMatmulKernel(TiledKernel):
                     cursors = [self._at_row(a, place, r) for r, place in enumerate(places)]
                     sums = self._multiply(code, cursors, weights)
                     self._store(code, tile * height, places, number * self.width, sums)
+
+    def _panels_of(self, code: Code, stripe: Int) -> Iterable[Int]:
+        if not code.is_cpu:  # a stripe is one panel, and the product below could pass 32 bits
+            return [stripe]
+        # In proportion, so that threads with equally many stripes get equally many panels.
+        panels = self.step.b.shape[0]
+        first, end = (each * panels // self.column_blocks for each in (stripe, stripe + 1))
+        return code.loop(end, first)
 
     def _vector(self, block: Cursor, number: Int) -> Register:
         return block.at(number, axis=2).load(self.lanes)
