@@ -96,3 +96,12 @@ def test_a_computed_mask_keeps_rows_of_padding_uniform(context):
     padding[0, ..., :70] = padding[1, ..., 100:] = 0
     inputs = {"q": normal(2, 4, 150, 8), "k": normal(2, 2, 150, 8), "padding": padding}
     assert_as_the_reference(context, exported_attention("tokens", is_causal=True), [inputs])
+
+
+@pytest.mark.parametrize("queries", [1, 16])
+def test_fewer_keys_than_queries_with_a_window_of_one(context, queries):
+    b = webnn.GraphBuilder()
+    query, key = b.input("q", [1, 2, queries, 8]), b.input("k", [1, 2, "n", 8])
+    y = ops.attention(b, query, key, key, causal=True, window=1, offset=key.shape[2] - 16)
+    calls = [{"q": normal(*query.shape), "k": normal(1, 2, keys, 8)} for keys in (10, 15, 20)]
+    assert_as_the_reference(context, b.model({"y": y}), calls)

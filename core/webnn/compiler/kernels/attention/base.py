@@ -79,7 +79,8 @@ class AttentionKernel(Kernel):
         """Of a batch's first query among the keys."""
         step, queries, keys = self.step, self.step.query.shape[2], self.step.key.shape[2]
         if step.positions is None:
-            return step.offset
+            # It may be negative, which formulas take a parameter never to be.
+            return code.index(step.offset) if isinstance(step.offset, Dim) else step.offset
         given = Cursor.of(code, step.positions).at(batch).load().to("index")
         # Further out, the queries see the same keys, and 32 bits could overflow.
         highest = keys + Dim.min((step.window or 0) - step.offset, _FARTHEST)
