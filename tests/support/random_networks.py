@@ -42,7 +42,7 @@ class NetworkGrowth(FreeGrowth):
         self.is_large |= self.theme == "float" and traits.random() < 0.3
         self.has_control |= self.theme == "float" and not self.is_large
         super().__init__(seed, 3 - self.is_large if self.is_free else 1 + self.has_control)
-        self.b = Emitter(Budget(1 << 30, 1 << 20))
+        self.b = Emitter(Budget(1 << 30, 1000))
         self.budget = 150_000 if self.is_large else self.choice([500, 3000, 6000])
         self.is_special = False
         self.layout = self.choice(["nchw", "nchw", "nhwc"])
