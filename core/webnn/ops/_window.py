@@ -52,6 +52,13 @@ class WindowAxis:
         """The number of windows."""
         return self.slack // self.stride + 1
 
+    def same_padding(self, *, transposed: bool = False) -> tuple[int, int]:
+        """The smaller and the larger side of the padding that `auto_pad` gives."""
+        windows = ceil_div(self.size, self.stride)
+        reach = self.stride if transposed else self.size - (windows - 1) * self.stride
+        total = Dim.max(self.span - reach, 0)
+        return total // 2, total - total // 2
+
     def coverage(self) -> Array:
         """For each window, how many of its taps lie in the input and not in the padding."""
         starts = np.arange(self.count, dtype=np.int64) * self.stride - self.before
@@ -75,10 +82,7 @@ def _same_padding(
     axes: tuple[WindowAxis, WindowAxis], auto_pad: str, transposed: bool
 ) -> Iterator[int]:
     for axis in axes:
-        windows = ceil_div(axis.size, axis.stride)
-        reach = axis.stride if transposed else axis.size - (windows - 1) * axis.stride
-        total = Dim.max(axis.span - reach, 0)
-        smaller, larger = total // 2, total - total // 2
+        smaller, larger = axis.same_padding(transposed=transposed)
         yield from (smaller, larger) if auto_pad == "same-upper" else (larger, smaller)
 
 

@@ -10,7 +10,7 @@ from webnn._protocol.lowering import Objection
 from webnn._protocol.subgraph import Subgraph
 from webnn._types import Array
 from webnn._types.size_program import SizeProgram
-from webnn.backend.mending._rewriting import Compile, Sizes, bound, mended
+from webnn.backend.mending._rewriting import Compile, Sizes, at_sizes, mended
 from webnn.backend.mending._sums import excess_terms, split_free_sums, split_long_sums
 
 
@@ -42,7 +42,7 @@ def compile_for_any_length(subgraph: Subgraph, check: Objection, compile: Compil
         return _ByLength(compile(graph), excess, other) if excess else compile(graph)
 
     def for_one_size(sizes: Sizes) -> Executable:
-        return compile(mended(bound(subgraph, sizes), check, split_long_sums))
+        return compile(mended(at_sizes(subgraph, sizes), check, split_long_sums))
 
     @functools.cache
     def in_blocks() -> Executable:

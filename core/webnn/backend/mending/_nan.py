@@ -21,7 +21,15 @@ from webnn._types import FLOATS, Array
 from webnn.backend._pieces import decompose
 from webnn.backend.mending._integers import is_one_step
 from webnn.backend.mending._magnitudes import Bounds
-from webnn.backend.mending._rewriting import Compile, Mend, Sizes, accepts, bound, mended, spelled
+from webnn.backend.mending._rewriting import (
+    Compile,
+    Mend,
+    Sizes,
+    accepts,
+    at_sizes,
+    mended,
+    spelled,
+)
 from webnn.backend.mending._watching import Watch, compile_watched
 
 if TYPE_CHECKING:
@@ -110,10 +118,10 @@ def _watch(subgraph: Subgraph, spared: Collection[Node], widens_float16: bool) -
 class _ForEachSize(Executable):
     def __init__(self, subgraph: Subgraph, compile: Compile) -> None:
         self._subgraph, self._compile = subgraph, compile
-        self._compiled = functools.lru_cache(_KEPT_SIZES)(self._bound)
+        self._compiled = functools.lru_cache(_KEPT_SIZES)(self._compile_at)
 
-    def _bound(self, *sizes: tuple[str, int]) -> Executable:
-        return self._compile(bound(self._subgraph, dict(sizes)))
+    def _compile_at(self, *sizes: tuple[str, int]) -> Executable:
+        return self._compile(at_sizes(self._subgraph, dict(sizes)))
 
     def at(self, sizes: Sizes) -> Executable:
         return self._compiled(*sizes.items())

@@ -80,7 +80,7 @@ def mended(subgraph: Subgraph, check: Objection, *mends: Mend) -> Subgraph:
     return subgraph
 
 
-def bound(subgraph: Subgraph, sizes: Sizes) -> Subgraph:
+def at_sizes(subgraph: Subgraph, sizes: Sizes) -> Subgraph:
     """The subgraph with these sizes for its named dimensions."""
     resize = substitution(sizes.__getitem__)
     new: dict[Value | None, Value] = {

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from webnn import ops
-from webnn.backend import FLOATS, Dim, Node, Shape, WindowAxis, ceil_div, is_fixed, window
+from webnn.backend import FLOATS, Node, Shape, WindowAxis, is_fixed, window
 from webnn_openvino._lowering.elementwise import exponential
 from webnn_openvino._lowering.net import BYTES, Net, Port, lower, stretched
 from webnn_openvino._lowering.reduction import keeping_infinity, reduce
@@ -43,19 +43,12 @@ def _(net: Net, node: Node, a: Port, b: Port, c: Port | None) -> Port:
     return net.emit("Add", y, _scaled(net, c, options.beta))
 
 
-def _same_padding(axis: WindowAxis) -> tuple[int, int]:
-    """The smaller and the larger part."""
-    reach = (ceil_div(axis.size, axis.stride) - 1) * axis.stride + axis.span
-    total = Dim.max(reach - axis.size, 0)
-    return total // 2, total - total // 2
-
-
 def _auto_pad(node: Node) -> str | None:
     """The mode that gives the node's padding. Only fixed amounts can be explicit."""
     if is_fixed(node.options.padding):
         return "explicit"
     for mode, order in ("same_upper", 1), ("same_lower", -1):
-        if all((axis.before, axis.after) == _same_padding(axis)[::order] for axis in window(node)):
+        if all((axis.before, axis.after) == axis.same_padding()[::order] for axis in window(node)):
             return mode
     return None
 

@@ -3,16 +3,9 @@
 from typing import Any
 
 from webnn import ops
-from webnn.backend import Dim, Node, WindowAxis, ceil_div, is_fixed, window
+from webnn.backend import Dim, Node, is_fixed, window
 from webnn_onnx._lowering.net import Net
 from webnn_onnx._lowering.tensor import Tensor
-
-
-def _same_padding(axis: WindowAxis) -> tuple[int, int]:
-    """The smaller side first."""
-    reach = axis.size - (ceil_div(axis.size, axis.stride) - 1) * axis.stride
-    total = Dim.max(axis.span - reach, 0)
-    return total // 2, total - total // 2
 
 
 def auto_pad(node: Node) -> str | None:
@@ -22,9 +15,9 @@ def auto_pad(node: Node) -> str | None:
     axes = window(node)
     if any(a.dilation > 1 or isinstance(a.taps, Dim) or a.taps < a.stride for a in axes):
         return None
-    if all((axis.before, axis.after) == _same_padding(axis) for axis in axes):
+    if all((axis.before, axis.after) == axis.same_padding() for axis in axes):
         return "SAME_UPPER"
-    if all((axis.after, axis.before) == _same_padding(axis) for axis in axes):
+    if all((axis.after, axis.before) == axis.same_padding() for axis in axes):
         return "SAME_LOWER"
     return None
 
