@@ -32,8 +32,8 @@ class _Neighbours:
                 self._writers.update(dict.fromkeys(node.outputs, node))
                 for writer in filter(None, map(self._writers.get, node.inputs)):
                     self._readers[writer].append(node)
-            elif writer := self._writers.get(node.inputs[0]):
-                self._writers[node.output] = writer
+            elif node.inputs[0] in self._writers:
+                self._writers[node.output] = self._writers[node.inputs[0]]
 
     def comes_from(self, value: Value, *operators: ops.Operator) -> bool:
         return value in self._writers and self._writers[value].operator in operators

@@ -176,7 +176,8 @@ class Net:
         """`x`, or in a file a copy of it, where the optimiser would move a Pad into its reader."""
         producer = self.producer(x)
         while producer and producer.op_type in ("Cast", "Reshape", "Transpose"):
-            producer = producer.inputs[0] and self.producer(producer.inputs[0])
+            source = producer.inputs[0]
+            producer = self.producer(source) if source else None
         is_padded = producer is not None and producer.op_type == "Pad"
         return self.emit("Max", x, x) if is_padded and not self.mends_kernels else x
 
