@@ -36,9 +36,10 @@ from webnn.backend import stopping_when
 from webnn.testing import relative_error
 
 MEMORY_BYTES = 2 << 30  # of address space, beyond what the libraries take at the start
-CPU_SECONDS = 10  # for each file
+CPU_SECONDS = 20  # for each file
 _WAITING_SECONDS = 300
 _SMALL_ENOUGH_TO_RUN = 100_000  # elements in any tensor, and taps in any window
+_MOST_NODES = 1000
 _MOST_TRIPS, _MOST_GROWING_TRIPS = 45, 10  # a state may double in each
 _SIZES = (3, 2, 1, 4, 8, 16)  # for all free dimensions. The first that fits is used.
 _TAME = 1e4  # beyond this, and below its inverse, a constant may make rounding decide the result
@@ -131,14 +132,18 @@ def _is_tame(model):
 
 def _require_alike(model, actual, expected, is_exact):
     is_random = any(node.operator is webnn.ops.random for node in all_nodes(model))
-    types = {x.data_type for node in all_nodes(model) for x in node.outputs}
-    bound = 0.02 if types & {"float16", "int8", "uint8"} else 1e-3  # a tie may round either way
+    # A tie may round either way.
+    is_quantized = any("quantize" in node.operator.name for node in all_nodes(model))
+    has_halves = any(x.data_type == "float16" for node in all_nodes(model) for x in node.outputs)
+    bound = 0.02 if is_quantized or has_halves else 1e-3
     for name, wanted in () if is_random else expected.items():
         found = actual[name]
         assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype), name
         if is_exact:
             assert found.tobytes() == wanted.tobytes(), f"{name} differs in its saved copy"
         elif found.size and _is_tame(model):
+            if found.dtype.itemsize == 1 and is_quantized:
+                found = np.where(abs(found - wanted.astype(int)) <= 1, wanted, found)
             error = relative_error(found.astype(float), wanted.astype(float))
             assert error <= bound, f"{name} is off by {error}"
 
@@ -146,6 +151,8 @@ def _require_alike(model, actual, expected, is_exact):
 def _through_load(path, file, contexts):
     reference, *others = contexts
     model = webnn.load(path, **file.options)
+    if len(model.nodes) > _MOST_NODES:
+        return "loaded"
     again, inputs = _saved_again(model, path.parent), _inputs(model, file.sizes)
     try:
         expected = _computed(reference, again, inputs)

@@ -107,6 +107,12 @@ class Call:
             raise ValidationError(f"its input {index} has {len(numbers)} elements; expected one")
         return numbers[0]
 
+    def pair(self, index: int) -> list[Any]:
+        """A height and a width, as `sizes` gives them."""
+        if len(sizes := self.sizes(index)) != 2:
+            raise ValidationError(f"its input {index} has {len(sizes)} elements; expected two")
+        return sizes
+
     def require_inputs(self, count: int) -> None:
         if len(self.inputs) != count:
             raise ValidationError(f"it has {len(self.inputs)} inputs; expected {count}")

@@ -115,6 +115,8 @@ class Walker:
 
     def _convert(self, operator: Operator, inputs: list[Value | None], depth: int) -> list[Value]:
         convert, moves, folds = converter = _converter(operator)
+        if not operator.inputs and operator.name != "STABLEHLO_COMPOSITE":
+            raise ValidationError("it has no inputs")
         moved = [tensor for tensor in operator.inputs[moves] if tensor] if moves else []
         raw = bool(moved) and same_steps([*moved, *operator.outputs])
         run = functools.partial(self._run_body, depth + 1)

@@ -59,6 +59,8 @@ def _over_time(
 
 
 def _time_axis(n: Call) -> int:
+    if len(shape := n.stored(0).shape) != 3:
+        raise ValidationError(f"its input has shape {list(shape)}; expected rank 3")
     return 0 if n["TimeMajor"] else 1
 
 
@@ -98,6 +100,8 @@ class _Lstm:
         )
         self.peepholes = {gate: weights(n, at) for gate, at in _PEEPHOLES.items() if n.has(at)}
         self.norms = {gate: n.operand(_NORMS + gate) for gate in self.gates if n.has(_NORMS + gate)}
+        if 0 < len(self.norms) < len(self.gates):
+            raise ValidationError("only some of its gates have coefficients to normalize with")
         self.biases = {gate: self.bias(_BIASES + gate) for gate in self.gates}
         self.projection = weights(n, _PROJECTION) if n.has(_PROJECTION) else None
         self.projection_bias = self.bias(_PROJECTION_BIAS) if n.has(_PROJECTION_BIAS) else None

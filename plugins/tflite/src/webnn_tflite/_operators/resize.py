@@ -62,7 +62,7 @@ def _free_nearest(n: Call, x: Operand, sizes: list[int]) -> Operand:
 
 @converts("RESIZE_BILINEAR", folds=False)
 def _(n: Call) -> Operand:
-    b, x, sizes = n.b, n.operand(0), n.sizes(1)
+    b, x, sizes = n.b, n.operand(0), n.pair(1)
     if n["HalfPixelCenters"]:
         return b.resample2d(x, mode="linear", sizes=sizes, axes=_AXES)
     for axis, count in zip(_AXES, sizes, strict=True):
@@ -72,7 +72,7 @@ def _(n: Call) -> Operand:
 
 @converts("RESIZE_NEAREST_NEIGHBOR", moves=FIRST, folds=False)
 def _(n: Call) -> Operand:
-    b, x, sizes = n.b, n.operand(0), n.sizes(1)
+    b, x, sizes = n.b, n.operand(0), n.pair(1)
     if not is_fixed((*x.shape[1:3], *sizes)):
         return _free_nearest(n, x, sizes)
     sources, is_resample2d = [], x.data_type in _RESAMPLED_TYPES
