@@ -54,6 +54,26 @@ def test_arm_gets_only_the_features_that_the_system_reports(system, triple, has_
     assert "mul" in assembly and "z0" not in assembly  # a register of SVE
 
 
+@pytest.mark.parametrize(
+    ("features", "multiply_adds"),
+    [
+        ({"sse4a": 1, "avx512vp2intersect": 0}, 1),  # Zen 4
+        ({"sse4a": 1, "avx512vp2intersect": 1}, 2),  # Zen 5
+        ({"sse4a": 0, "avx512vp2intersect": 0}, 2),  # a Xeon
+        ({"sse4a": 1, "avx512f": 0, "avx512bw": 0}, 2),  # Zen 3, whose vectors are half as wide
+    ],
+)
+def test_features_tell_the_cores_that_halve_their_vectors(features, multiply_adds, monkeypatch):
+    common = dict.fromkeys(
+        ["avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl"], 1
+    )
+    monkeypatch.setattr(llvm, "get_process_triple", lambda: "x86_64-unknown-linux-gnu")
+    monkeypatch.setattr(llvm, "get_host_cpu_name", lambda: "generic")
+    monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: llvm.FeatureMap(common | features))
+    best, *_ = runnable_targets.__wrapped__().values()
+    assert best.multiply_adds == multiply_adds
+
+
 def test_pip_picks_a_release_of_llvmlite_that_has_a_wheel_and_is_tested(pytestconfig):
     project = tomllib.loads((pytestconfig.rootpath / "webnn_cpu/pyproject.toml").read_text())
 

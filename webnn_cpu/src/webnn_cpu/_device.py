@@ -33,11 +33,11 @@ from webnn_cpu._runtime import scheduler
 from webnn_cpu._runtime.records import Step
 from webnn_cpu._self_test import dots_in, is_usable
 from webnn_cpu._table import ABSOLUTE, ARENA, KERNELS_IN_A_LIBRARY, PORTS, WORKERS, Table
-from webnn_cpu._target import Target, runnable_targets
+from webnn_cpu._target import Target, plainest_target
 
 _SCRATCH_BYTES = 4 << 20
-_WORTH_A_THREAD = 2 << 20
-_WORTH_SPARING = 32 << 20
+_WORTH_A_THREAD = 2 << 20  # bytes of weights, which are packed while other threads compile
+_WORTH_SPARING = 32 << 20  # bytes of the model's own weights that packing frees
 
 
 def hardware_of(target: Target, threads: Size) -> Hardware:
@@ -49,7 +49,7 @@ def hardware_of(target: Target, threads: Size) -> Hardware:
         interleave=LlvmCode.interleave,
         cache_bytes=target.level2_bytes,
         scratch_bytes=_SCRATCH_BYTES,
-        multiply_adds=1 if (target.cpu, target.lanes) == ("znver4", 16) else 2,
+        multiply_adds=target.multiply_adds,
         prefetches=True,
         dots=target.dots + target.modelled_dots,
     )
@@ -166,16 +166,14 @@ class CpuDevice(CpuTraits):
             with interrupts_deferred():
                 libraries = list(loading)
         else:
-            constants, libraries = (
-                linked_constants(plan.constants),
-                list(map(self._library, groups)),
-            )
+            constants = linked_constants(plan.constants)
+            libraries = list(map(self._library, groups))
         memory = {each: held.memory for each, held in constants.items()}
         executable = CpuExecutable(
             table_of(plan, subgraph),
             [library for library, _ in libraries],
             [memory[each] for each in plan.constants],
-            partial(self._scheduler, list(runnable_targets().values())[-1]),
+            partial(self._scheduler, plainest_target()),
             options.threads,
         )
         readers = ((each, array.view) for each, array in memory.items())

@@ -36,15 +36,13 @@ def _optimize(parsed: Any, machine: Any) -> None:
 
 
 def machine_code(target: Target, emit: Callable[[LlvmModule], None]) -> bytes:
-    features = target.features.split(",")
-    emit(
-        module := LlvmModule(
-            target.triple,
-            converts_float16=target.converts_float16,
-            dots=target.dots,
-            x86_lanes=16 if "+avx512bw" in features else 8 * ("+avx2" in features),
-        )
+    module = LlvmModule(
+        target.triple,
+        converts_float16=target.converts_float16,
+        dots=target.dots,
+        x86_lanes=target.x86_lanes,
     )
+    emit(module)
     return _compiled(target, str(module))
 
 

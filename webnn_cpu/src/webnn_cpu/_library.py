@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 
 import webnn
 from webnn.backend import hold_across_fork, interrupts_deferred, source_digest
-from webnn_cpu._target import Target, runnable_targets
+from webnn_cpu._target import Target, plainest_target
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -39,8 +39,8 @@ class Library:
     @interrupts_deferred()
     def __init__(self, code: bytes) -> None:
         # In the global context: the cycle collector could free one of its own before the engine.
-        empty, plainest = llvm.parse_assembly(""), list(runnable_targets().values())[-1]
-        self._engine = llvm.create_mcjit_compiler(empty, machine_of(plainest))
+        empty = llvm.parse_assembly("")
+        self._engine = llvm.create_mcjit_compiler(empty, machine_of(plainest_target()))
         self._freeing = weakref.finalize(self, interrupts_deferred()(self._engine.close))
         self._freeing.atexit = False  # a daemon thread may be in the code
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))

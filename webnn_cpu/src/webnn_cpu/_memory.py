@@ -23,6 +23,7 @@ _address, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
 
 
 def addresses_of(arrays: Sequence[Any]) -> list[Any]:
+    """Of each array's first byte. The quick way goes on after an array that it cannot take."""
     found: list[int] = []
     rest = iter(arrays)
     while True:

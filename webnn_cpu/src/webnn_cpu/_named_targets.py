@@ -6,7 +6,7 @@ from dataclasses import replace
 import llvmlite.binding as llvm
 
 from webnn import ValidationError
-from webnn_cpu._target import TARGETS, Target, family_of, runnable_targets
+from webnn_cpu._target import TARGETS, Target, best_target, family_of
 
 # What LLVM's generic CPUs bring, beyond what the targets name.
 _LEVEL_3 = "+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe,+popcnt,+sse4.2"
@@ -50,7 +50,7 @@ def plainest_beside(target: Target) -> Target:
 
 def misfit(name: str, chosen: Target) -> str | None:
     """Why this CPU cannot run a target, or may not when it is held to the `chosen` one."""
-    target, host = _NAMED[name], next(iter(runnable_targets().values()))
+    target, host = _NAMED[name], best_target()
     if family_of(target.triple) != family_of(host.triple):
         return f"{name} is for {family_of(target.triple)}"
     needed = f"{target.features},{_IMPLIED.get(target.cpu, '')}".split(",")

@@ -56,14 +56,30 @@ class Target:
     tests_itself: bool = True
 
     @property
+    def x86_lanes(self) -> int:
+        """The int32 lanes of its widest integer instructions, if those are AVX-512 or AVX2."""
+        features = self.features.split(",")
+        return 16 if "+avx512bw" in features else 8 if "+avx2" in features else 0
+
+    @property
+    def multiply_adds(self) -> int:
+        """Of whole vectors, that start in a cycle.
+
+        AMD's first cores with AVX-512 work on half a vector at a time. Only AMD has SSE4a, and
+        its cores gained VP2INTERSECT together with units of the full width.
+        """
+        features = self.features.split(",")
+        is_halved = "+sse4a" in features and "+avx512vp2intersect" not in features
+        return 1 if is_halved and self.lanes == 16 else 2
+
+    @property
     def dots(self) -> tuple[Dot, ...]:
         dots, features = _dots_module(), set(self.features.split(","))
         has = {
             dots.VNNI: ("+avx512vnni" in features and self.lanes >= 8)
             or ("+avxvnni" in features and self.lanes == 8),
             dots.SDOT: "+dotprod" in features and self.lanes == 4,
-            dots.PMADDWD: self.triple.startswith("x86_64")
-            and self.lanes <= _native_lanes(features),
+            dots.PMADDWD: self.triple.startswith("x86_64") and self.lanes <= max(self.x86_lanes, 4),
             dots.BFLOAT16: "+avx512bf16" in features and self.lanes == 16,
             dots.AMX_INT8: {"+amx-tile", "+amx-int8"} <= features and self.lanes == 16,
             dots.AMX_BFLOAT16: {"+amx-tile", "+amx-bf16"} <= features and self.lanes == 16,
@@ -90,10 +106,6 @@ def warn_of_wrong_dot(name: str, target: Target) -> None:
         RuntimeWarning,
         stacklevel=3,
     )
-
-
-def _native_lanes(features: set[str]) -> int:
-    return 16 if "+avx512bw" in features else 8 if "+avx2" in features else 4
 
 
 _AVX512 = "+avx512f,+avx512bw,+avx512dq,+avx512vl"
@@ -149,8 +161,16 @@ def runnable_targets() -> dict[str, Target]:
     return {target.name: target for target in found}
 
 
+def best_target() -> Target:
+    return next(iter(runnable_targets().values()))
+
+
+def plainest_target() -> Target:
+    return list(runnable_targets().values())[-1]
+
+
 def _with_dots(target: Target, names: set[str]) -> Target:
-    best = next(iter(runnable_targets().values()))
+    best = best_target()
     if target.lanes == 8 and "vnni" in names and "+avxvnni" in best.features.split(","):
         target = replace(target, features=f"{target.features},+avxvnni")
     known = dict.fromkeys(dot.name for dot in target.dots)
@@ -165,7 +185,7 @@ def _with_dots(target: Target, names: set[str]) -> Target:
 def chosen_target() -> Target:
     """The variable names a target. After a colon, it may list the only dots to use."""
     targets = runnable_targets()
-    name, colon, dots = (os.environ.get(VARIABLE) or next(iter(targets))).partition(":")
+    name, colon, dots = (os.environ.get(VARIABLE) or best_target().name).partition(":")
     if name not in targets:
         raise NotSupportedError(f"{VARIABLE} is {name!r}; this CPU runs {', '.join(targets)}")
     return _with_dots(targets[name], set(dots.split(",")) - {""}) if colon else targets[name]
