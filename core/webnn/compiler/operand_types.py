@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields, is_dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 from webnn.compiler.language.dots import Dot
 from webnn.compiler.scheduling.convolution import Convolution, Pooling, Step
+from webnn.compiler.scheduling.spaces import affines, transformed
 from webnn.compiler.scheduling.steps import Map, Matmul, Normalization
-from webnn.compiler.scheduling.views import Storage, View
+from webnn.compiler.scheduling.views import Affine, Storage, View
 
 _CONVERSIONS = {("float32", "bfloat16"), ("uint8", "int16")}
 _ANY = "any"
@@ -16,19 +16,13 @@ _ANY = "any"
 Product = Matmul | Convolution
 
 
-def _views(tree: Any) -> Iterator[View]:
-    if isinstance(tree, View):
-        yield tree
-    elif isinstance(tree, tuple):
-        for each in tree:
-            yield from _views(each)
-    elif is_dataclass(tree):
-        yield from _views(tuple(getattr(tree, each.name) for each in fields(tree)))
+def _storages(step: Step) -> list[Storage]:
+    return [view.storage for view in affines(step) if isinstance(view, View)]
 
 
 def _wishes(step: Step, dot: Dot | None) -> Iterator[tuple[Storage, str]]:
     """For each use of a storage, the type that it wants, or `_ANY`."""
-    others = [view.storage for view in _views(step)]
+    others = _storages(step)
     wishes = []
     if isinstance(step, Product | Pooling | Map | Normalization):
         wishes.append((step.epilogue.output.storage, _ANY))
@@ -42,16 +36,13 @@ def _wishes(step: Step, dot: Dot | None) -> Iterator[tuple[Storage, str]]:
     yield from ((storage, storage.data_type) for storage in others)
 
 
-def _replaced(tree: Any, storages: dict[Storage, Storage]) -> Any:
-    if not any(view.storage in storages for view in _views(tree)):
-        return tree
-    if isinstance(tree, View):
-        return replace(tree, storage=storages[tree.storage])
-    if isinstance(tree, tuple):
-        return tuple(_replaced(each, storages) for each in tree)
-    return replace(
-        tree, **{f.name: _replaced(getattr(tree, f.name), storages) for f in fields(tree)}
-    )
+def _replaced(step: Step, storages: dict[Storage, Storage]) -> Step:
+    def moved(view: Affine) -> Affine:
+        if isinstance(view, View) and view.storage in storages:
+            return replace(view, storage=storages[view.storage])
+        return view
+
+    return step if storages.keys().isdisjoint(_storages(step)) else transformed(step, moved)
 
 
 def in_operand_types(

@@ -175,7 +175,7 @@ def _packed_constant(
     )
     if is_whole and not may_round and not data_type.endswith("x2"):
         unpack = partial(_unpacked, layout, panels, b.array().dtype)
-    storage = weights.packed(b, panels.shape, data_type, pack, unpack).storage
+    storage = weights.packed(b, panels.shape, data_type, pack, unpack, panels.strides).storage
     return View(panels.shape, panels.strides, 0, storage)
 
 

@@ -2,6 +2,9 @@
 
 Every view becomes a numbered buffer, and every formula a numbered parameter. Among kernels that
 `share_code` and are otherwise alike, so does each number on which they differ. The rest folds.
+
+Formulas take a parameter never to be negative. So a kernel must turn a size that can have either
+sign into a register before it compares that size with anything.
 """
 
 from __future__ import annotations

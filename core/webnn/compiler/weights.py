@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from webnn._types import Array
-from webnn.compiler.scheduling.views import Packing, Storage, View, array_type
+from webnn.compiler.scheduling.views import Packing, Sizes, Storage, View, array_type
 
 T = TypeVar("T")
 
@@ -29,11 +29,16 @@ class Weights:
         data_type: str,
         pack: Callable[[Array, Array], None],
         unpack: Callable[[Array], Array] | None = None,
+        strides: Sizes = (),
     ) -> View:
-        """What `pack(source's elements, flat zeros)` makes, when the graph is linked."""
+        """What `pack(source's elements, flat zeros)` makes, when the graph is linked.
+
+        Results are shared, so `pack` may depend on nothing but these arguments. If it has several
+        orders for one shape, `strides` tells them apart.
+        """
         data = source.storage.data
         assert data is not None
-        layout = source.shape, source.strides, source.offset, shape, data_type
+        layout = source.shape, source.strides, source.offset, shape, strides, data_type
         key = pack.__qualname__, *layout
         packing = Packing(data, key, lambda target: pack(source.array(), target), unpack)
         return self.made_by(packing, shape, data_type)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -32,7 +32,7 @@ class _Call:
     temporaries: dict[int, tuple[int, int]]
     uses_scratch: bool
     caption: Caption
-    arguments: dict[int, object]  # as they were last set
+    arguments: dict[int, object] = field(default_factory=dict)  # as they were last set
 
     def set(self, index: int, value: Any) -> None:
         if self.arguments.get(index) != value:
@@ -63,6 +63,7 @@ class OpenClExecutable(Executable, KeptAfterFork):
         self._held = list(constants.values())
         source, uses_scratch = program_source(plan.kernels, queue.traits)
         numbers = {storage: number for number, storage in enumerate(plan.offsets)}
+        # All that depends on a call's sizes, in the order in which `_prepare` reads it.
         sizes: list[Size] = [*plan.offsets.values(), *(each.nbytes for each in plan.offsets)]
         self._calls = []
         with queue.guarded("link the graph"):
@@ -82,9 +83,16 @@ class OpenClExecutable(Executable, KeptAfterFork):
                         kernel.set_arg(index, constants[storage].memory)
                     else:
                         temporaries[index] = numbers[storage], element_bits(storage.data_type) // 8
-                counts = launch.group, len(each.views), len(each.parameters)
-                facts = temporaries, uses_scratch[each.number], caption_of(launch)
-                self._calls.append(_Call(kernel, *counts, *facts, {}))
+                call = _Call(
+                    kernel,
+                    group=launch.group,
+                    views=len(each.views),
+                    parameters=len(each.parameters),
+                    temporaries=temporaries,
+                    uses_scratch=uses_scratch[each.number],
+                    caption=caption_of(launch),
+                )
+                self._calls.append(call)
                 sizes += launch.tasks, launch.cycles, launch.scratch_floats
                 sizes += (*(view.element_offset for view in each.views), *each.parameters)
             self._formulas = SizeProgram(sizes)
@@ -95,7 +103,8 @@ class OpenClExecutable(Executable, KeptAfterFork):
     def _prepare(self, sizes: Mapping[str, int]) -> None:
         self._sizes = None  # in case an interrupt leaves it half done
         numbers = iter(self._formulas(sizes))
-        places = self._arena.places(*(list(islice(numbers, self._temporaries)) for _ in range(2)))
+        offsets, lengths = (list(islice(numbers, self._temporaries)) for _ in range(2))
+        places = self._arena.places(offsets, lengths)
         self._launches: list[tuple[Any, tuple[int], tuple[int]]] = []
         self._work, self._captions = list[int](), list[Caption]()
         for call in self._calls:

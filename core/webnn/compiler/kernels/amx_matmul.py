@@ -206,9 +206,10 @@ class AmxKernel(Kernel):
                             is_inside = inside(code, step, (*batch, *outer, x, *tap))
                             own = own.where(is_inside, Cursor.of(code, self.padding))
                         _copy(own, column.at(x), lanes)
-        for row in code.loop(end - first) if self.is_ragged else ():
-            # The weights there are zero, but a leftover NaN would still show.
-            target.at(row, step.sizes[2]).retyped("int32").store(code.literal(0, "int32", WORDS))
+        if self.is_ragged:  # the weights past the depth are zero, but a leftover NaN would show
+            for row in code.loop(end - first):
+                rest = target.at(row, step.sizes[2]).retyped("int32")
+                rest.store(code.literal(0, "int32", WORDS))
 
 
 def _copy(source: Cursor, target: Cursor, lanes: Lanes) -> None:
@@ -253,18 +254,18 @@ def plan(step: Matmul, tile: AmxTile, planner: Planner) -> list[Map | Launch]:
     padding = per_step, step.padding_value, step.a.data_type
     b = in_whole_steps(step, _WIDTH, per_step, dot, planner.weights)
     kernel = AmxKernel(
-        replace(step, b=b, epilogue=epilogue, padding_value=0),
-        dot,
-        depth % per_step != 0,
-        planner.weights.filled(*padding) if step.bounds else None,
-        steps,
-        lines * per_step,
-        ceil_div(_HEIGHT, steps),
-        row_blocks,
-        column_blocks,
-        max(_CHUNK_BYTES // panel_bytes, 1) if keeps else panels,
-        int(keeps),
-        ceil_div(_STEP_BYTES // ROW_BYTES, block_tiles),
+        step=replace(step, b=b, epilogue=epilogue, padding_value=0),
+        dot=dot,
+        is_ragged=depth % per_step != 0,
+        padding=planner.weights.filled(*padding) if step.bounds else None,
+        steps=steps,
+        pitch=lines * per_step,
+        rows_per_step=ceil_div(_HEIGHT, steps),
+        row_blocks=row_blocks,
+        column_blocks=column_blocks,
+        chunk=max(_CHUNK_BYTES // panel_bytes, 1) if keeps else panels,
+        keeps=int(keeps),
+        prefetched_lines=ceil_div(_STEP_BYTES // ROW_BYTES, block_tiles),
     )
     items, (name, extents) = batch * row_blocks * column_blocks, title(step)
     caption, scratch = (f"{name} {dot}", extents), (block_tiles if keeps else 1) * (tile_bytes // 4)

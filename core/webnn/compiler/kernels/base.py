@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _TASKS_PER_THREAD = 16
 _LONGEST_TASK = 100_000_000  # cycles. Ctrl-C is seen between tasks.
-_GPU_GROUP = 128
+GPU_GROUP = 128  # work-items, where a kernel has no reason for another number
 _USUAL_SIZE = 128
 _USUAL_THREADS = 4
 
@@ -95,6 +95,8 @@ class Planner:
 
     @cached_property
     def typical(self) -> Callable[[Size], int]:
+        """Gives a size's value at the usual sizes. That of a formula is at least 1."""
+
         @functools.cache
         def typical(size: Size) -> int:
             value = substituted(size, self.usual_size)
@@ -122,17 +124,20 @@ class Planner:
         kernel: Kernel,
         items: Size,
         cycles: Size,
-        title: Any,
+        title: tuple[str, Sequence[Size]],
         *,
         tasks: Size | None = None,
-        **more: Any,
+        flops: Size = 0,
+        scratch_floats: Size = 0,
     ) -> Launch:
-        """For a kernel that takes its work from `code.share(items)`."""
+        """For a kernel that takes its work from `code.share(items)`. Only a CPU heeds `tasks`."""
         hardware = self.hardware
         if not hardware.is_cpu:
-            group = min(hardware.group, _GPU_GROUP)
-            return Launch(kernel, ceil_div(items, group), group, cycles, title, **more)
+            group = min(hardware.group, GPU_GROUP)
+            return Launch(
+                kernel, ceil_div(items, group), group, cycles, title, flops, scratch_floats
+            )
         tasks = Dim.min(self.wanted_tasks(cycles), items) if tasks is None else tasks
         if hardware.most_tasks:
             tasks = Dim.min(tasks, hardware.most_tasks)
-        return Launch(kernel, tasks, 1, cycles, title, **more)
+        return Launch(kernel, tasks, 1, cycles, title, flops, scratch_floats)

@@ -159,8 +159,9 @@ class BlockMatmulKernel(TiledKernel):
         return [block.code.literal(format.zero_point, "float32", self.lanes)] * format.vectors
 
     def _prefetch(self, start: Cursor, vectors: int) -> None:
-        for line in range(0, vectors * self.lanes * self.prefetches, _LINE_WORDS):
-            start.code.prefetch(start.moved(_PREFETCH_WORDS + line).address())
+        if self.prefetches:
+            for line in range(0, vectors * self.lanes, _LINE_WORDS):
+                start.code.prefetch(start.moved(_PREFETCH_WORDS + line).address())
 
     def _blocks(self, code: Code, panel: Cursor) -> Iterator[tuple[Int, Cursor]]:
         first = self.format.first_scale
@@ -275,7 +276,9 @@ def _quantized(step: Matmul, format: Format, planner: Planner) -> tuple[list[Lau
         shape = *rows, depth // format.length, format.length // 4 + 2
         target = planner.prepared[key] = View.temporary(shape, "int32")
         lanes = gcd(format.length, max(planner.hardware.lanes, 8))
-        kernel = QuantizeKernel(source, target, lanes, *key[1:])
+        kernel = QuantizeKernel(
+            source, target, lanes, format.length, format.bits, format.zero_point
+        )
         title = "quantize", (prod(rows), depth)
         launches.append(planner.launch(kernel, prod(rows), prod(rows) * depth, title))
     strides = (0, *dense_strides(target.shape)[:-2], 1, 0)
@@ -298,19 +301,19 @@ def _launch(
         for_cache = ceil_div(rows * row_bytes, hardware.cache_bytes // 2)
         row_blocks = Dim.min(Dim.max(for_threads, for_cache), tiles)
     kernel = BlockMatmulKernel(
-        replace(step, b=panels),
-        tile,
-        hardware.lanes,
-        columns % width,
-        is_multiple(step.shapes[1][-1], tile.height),
-        format,
-        unpacks,
-        hardware.prefetches,
-        row_blocks,
-        column_blocks,
+        step=replace(step, b=panels),
+        tile=tile,
+        lanes=hardware.lanes,
+        ragged=columns % width,
+        is_straight=is_multiple(step.shapes[1][-1], tile.height),
+        format=format,
+        unpacks=unpacks,
+        prefetches=hardware.prefetches,
+        row_blocks=row_blocks,
+        column_blocks=column_blocks,
     )
     items, name = row_blocks * column_blocks, f"{format.bits}-bit matmul"
-    title = name + f" {tile.dot}" * bool(tile.dot), (rows, depth, columns)
+    title = f"{name} {tile.dot}" if tile.dot else name, (rows, depth, columns)
     scratch = depth * width * unpacks
     return planner.launch(
         kernel, items, cycles, title, tasks=items, flops=flops(step), scratch_floats=scratch
@@ -331,12 +334,14 @@ def plan(step: BlockMatmul, planner: Planner, height: int | None = None) -> list
     before, product = _quantized(step.product, format, planner) if dot else widened(step.product)
     is_roomy = hardware.is_cpu and hardware.registers > 16
     unpacks = not dot and 4 * depth * vectors * hardware.lanes <= hardware.scratch_bytes
-    height = height or ((8 if is_roomy else 6) if unpacks else 6 if is_roomy else 4)
+    if height is None:  # weights that are dequantized in registers leave fewer of them for sums
+        height = (6 if is_roomy else 4) + (2 if unpacks else 0)
     are_few = is_at_most(rows, 3 if unpacks else 2)
-    choices = (1, False, are_few), (height, unpacks, 1 - are_few)
+    for_few = RegisterTile(1, vectors, dot=dot), False, are_few
+    for_many = RegisterTile(height, vectors, dot=dot), unpacks, 1 - are_few
     launches = (
-        _launch(product, panels, format, RegisterTile(h, vectors, dot=dot), u, planner).only_if(c)
-        for h, u, c in choices
-        if c != 0
+        _launch(product, panels, format, tile, does_unpack, planner).only_if(is_taken)
+        for tile, does_unpack, is_taken in (for_few, for_many)
+        if is_taken != 0
     )
     return [*before, *launches]

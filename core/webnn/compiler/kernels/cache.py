@@ -49,7 +49,9 @@ class CacheKernel(Kernel):
 
     def _carry_over(self, code: Code, cache: Cursor, result: Cursor, row: Int, start: Int) -> None:
         for is_new in code.either(code.within(row - start, self.step.rows.shape[2])):
-            for is_old in () if is_new else code.either(code.less(row, self.step.cache.shape[2])):
+            if is_new:
+                continue
+            for is_old in code.either(code.less(row, self.step.cache.shape[2])):
                 self._write(code, cache.at(row, axis=2) if is_old else None, result.at(row, axis=2))
 
 

@@ -84,6 +84,7 @@ class ElementwiseKernel(Kernel):
 
 
 def distance(index: Index, positions: Register) -> Int:
+    """How far a position moves in its table. It is clamped, and counts from the end if negative."""
     size = positions.code.index(index.size)
     limit = size.to(positions.type)
     clamped = minimum(positions, limit - 1)
@@ -130,7 +131,9 @@ def plan(step: Step, planner: Planner) -> list[Launch]:
     hardware, leader = planner.hardware, _leader(step)
     step, (rank,) = arranged(step, leader.order)
     across = _transposed_axis(step) if hardware.is_cpu else None
-    row_axes = [rank - 2][: rank - 1] if across is None else [across]
+    row_axes = [rank - 2] if rank > 1 else []
+    if across is not None:
+        row_axes = [across]
     others = [axis for axis in range(rank - 1) if axis not in row_axes]
     step, _ = arranged(step, others, row_axes, [rank - 1])
     width, lanes = _leader(step).shape[-1], hardware.lanes
@@ -147,5 +150,6 @@ def plan(step: Step, planner: Planner) -> list[Launch]:
     if isinstance(step, Scatter):
         # In order on a CPU, so that the same one of repeated indices wins on every run.
         return [planner.launch(kernel, items, leader.size, title(step), tasks=Dim.min(items, 1))]
+    # Of a cycle for each element. One that is read on its own takes a whole cycle.
     sixteenths = (16 if across is not None or isinstance(step, Lookup) else 3) + cost(step.epilogue)
     return [planner.launch(kernel, items, leader.size * sixteenths // 16, title(step))]

@@ -210,16 +210,16 @@ def plan(step: Convolution, planner: Planner) -> list[Map | Launch]:
     lanes = hardware.lanes if hardware.is_cpu else math.gcd(known_divisor(channels), hardware.lanes)
     vectors = 2 if dot and channels % (2 * lanes) == 0 else 1
     kernel = IntegerDepthwiseKernel(
-        replace(stencil, weights=None),
-        _packed(step.filter, lanes, dot),
-        planner.weights.filled(lanes * vectors, step.padding_value, "uint8"),
-        (rows, columns),
-        along.stride,
-        along.dilation,
-        lanes,
-        vectors,
-        dot,
-        hardware.is_cpu,
+        step=replace(stencil, weights=None),
+        weights=_packed(step.filter, lanes, dot),
+        padding=planner.weights.filled(lanes * vectors, step.padding_value, "uint8"),
+        taps=(rows, columns),
+        stride=along.stride,
+        dilation=along.dilation,
+        lanes=lanes,
+        vectors=vectors,
+        dot=dot,
+        is_cpu=hardware.is_cpu,
     )
     results: Size = prod(stencil.source.shape[:3]) * channels
     cycles = results * (rows * columns + cost(step.epilogue)) // (2 * hardware.lanes)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from webnn._types.dim import ceil_div
 from webnn.compiler.kernels.base import Kernel, Launch, Planner
 from webnn.compiler.kernels.elementwise import distance
-from webnn.compiler.language import Code, Cursor, EpilogueCursor, Variable, fma, maximum
+from webnn.compiler.language import Code, Cursor, EpilogueCursor, Lanes, Variable, fma, maximum
 from webnn.compiler.scheduling.interpolation import Interpolation
 from webnn.compiler.scheduling.views import Sizes
 
@@ -43,7 +43,7 @@ class InterpolationKernel(Kernel):
 
 def plan(step: Interpolation, planner: Planner) -> list[Launch]:
     hardware, result = planner.hardware, step.epilogue.output
-    fitting = 1 << (planner.typical(result.shape[1]) - 1).bit_length()
+    fitting = Lanes.of(planner.typical(result.shape[1])).width
     widest = hardware.lanes * hardware.interleave
     kernel = InterpolationKernel(step, min(fitting, widest))
     items, taps = math.prod(kernel.items), step.weights.shape[0]

@@ -70,7 +70,7 @@ class TiledKernel(Kernel):
     @property
     def _is_strided(self) -> bool:
         views = *self.step.epilogue.operands, self.step.epilogue.output
-        return any(bounds(view.strides[-1]) not in ((0, 0), (1, 1)) for view in views)
+        return any(view.strides[-1] not in (0, 1) for view in views)
 
     def _rows(self, code: Code, first: Int) -> list[Place]:
         """The coordinates of a tile's rows. Past the end, the last row is repeated."""
@@ -96,10 +96,10 @@ class TiledKernel(Kernel):
         is_inline = cost(epilogue) <= _INLINE_EPILOGUE and not self._is_strided
         is_narrow = isinstance(columns, int) and columns <= self.width
         is_whole = is_narrow or self.ragged == 0 or code.less(column + (self.width - 1), columns)
-        for truth in code.either(is_whole):
+        for is_full in code.either(is_whole):
             rest = code.index(columns) - column if self.ragged is None else self.ragged
-            count = columns if is_narrow else self.width if truth else rest
-            if not (truth and is_inline):
+            count = columns if is_narrow else self.width if is_full else rest
+            if not (is_full and is_inline):
                 self._store_in_loops(
                     code, cursor.at(*places[0][: self.step.ranks[0]]), first, count, sums
                 )
@@ -207,10 +207,10 @@ class MatmulKernel(TiledKernel):
         rows = [self._at_row(Cursor.of(code, step.a), place, r) for r, place in enumerate(places)]
         for tap in code.nest(taps):
             cursors = [row.at(*tap, axis=axis) for row in rows]
-            for r, (*outer, x) in enumerate(places if self.zeros else ()):
-                assert self.zeros
-                is_inside = inside(code, step, (*outer, x + r * self.is_straight, *tap))
-                cursors[r] = cursors[r].where(is_inside, Cursor.of(code, self.zeros))
+            if self.zeros:
+                for r, (*outer, x) in enumerate(places):
+                    is_inside = inside(code, step, (*outer, x + r * self.is_straight, *tap))
+                    cursors[r] = cursors[r].where(is_inside, Cursor.of(code, self.zeros))
             sums.accumulate(cursors, b.at(*tap, axis=axis), run, ahead)
         return sums.results()
 
@@ -262,7 +262,9 @@ def _blocks(
     if not hardware.is_cpu:
         return tiles, panels, False
     bits = 32 if unpacks else element_bits(step.b.data_type) * tile.group
-    room = min(hardware.cache_bytes // 4, hardware.scratch_bytes if unpacks else 1 << 62)
+    room = hardware.cache_bytes // 4
+    if unpacks:
+        room = min(room, hardware.scratch_bytes)
     wanted = ceil_div(planner.wanted_tasks(cycles), Dim.max(batch, 1))
     block_panels = Dim.max(room // Dim.max(depth * (width * bits // 8), 1), 1)
     # Threads share the smaller operand.
@@ -295,22 +297,22 @@ def _launch(
     ragged = columns % width
     padding = typical(run) * tile.group, step.padding_value, step.a.data_type
     kernel = MatmulKernel(
-        replace(step, padding_value=0),
-        tile,
-        hardware.lanes,
-        ragged if isinstance(ragged, int) else None,
-        is_multiple(step.shapes[1][-1], tile.height),
-        planner.weights.filled(*padding) if step.bounds else None,
-        unroll,
-        None if tile.dot else block_for(tile.accumulator, depth),
-        unpacks,
-        prefetches,
-        panel_stride,
-        row_blocks,
-        column_blocks,
-        int(splits_columns),
-        block_panels * panel_stride * has_next,
-        stride,
+        step=replace(step, padding_value=0),
+        tile=tile,
+        lanes=hardware.lanes,
+        ragged=ragged if isinstance(ragged, int) else None,
+        is_straight=is_multiple(step.shapes[1][-1], tile.height),
+        zeros=planner.weights.filled(*padding) if step.bounds else None,
+        unroll=unroll,
+        block=None if tile.dot else block_for(tile.accumulator, depth),
+        unpacks=unpacks,
+        prefetches=prefetches,
+        panel_stride=panel_stride,
+        row_blocks=row_blocks,
+        column_blocks=column_blocks,
+        splits_columns=int(splits_columns),
+        prefetch_distance=block_panels * panel_stride * has_next,
+        prefetch_stride=stride,
     )
     items, scratch = batch * row_blocks * column_blocks, block_panels * panel_stride * unpacks
     name, (*outer, steps, last) = title(step)
@@ -337,6 +339,7 @@ def plan(step: Matmul, tile: RegisterTile, planner: Planner) -> list[Map | Launc
     width = tile.vectors * hardware.lanes
     is_narrow = is_constant and step.b.data_type != "float32" and not tile.dot
     can_unpack = is_narrow and _can_unpack(step, width, planner)
+    # Each choice is a tile, whether it unpacks the panels, and the most rows that it serves.
     choices = [(tile, False, (_WORTH_UNPACKING - 1) * tile.height)] if can_unpack else []
     if _may_be_one_row(step, planner) and is_constant and hardware.is_cpu and tile.height > 1:
         choices.insert(0, (replace(tile, height=1), False, 2))

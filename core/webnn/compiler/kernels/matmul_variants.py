@@ -18,6 +18,7 @@ from webnn.compiler.scheduling.views import View
 
 _SPLITS = (2, 4, 8, 16, 32, 64)
 _LEAST_DEPTH = 32  # of one part of a split matmul
+_MOST_PARTIAL_SUMS = 1 << 24  # of all its parts
 _WORTH_ROUNDING = 8  # in a shallower product, storing the results takes the time
 _GATHER_CYCLES = 2  # for 64 bytes of a row
 
@@ -119,7 +120,7 @@ def variants(step: Matmul, dot: Dot | None, planner: Planner) -> list[Variant]:
         known_rows = rows if isinstance(step.sizes[1], int) else None
         tiles = ranked(planner.tiles, known_rows, columns, hardware.lanes, step.accumulator, dot)
         return list(map(Variant, tiles))
-    room = min(hardware.largest_buffer // 4, 1 << 24) // max(batch * rows * columns, 1)
+    room = min(hardware.largest_buffer // 4, _MOST_PARTIAL_SUMS) // max(batch * rows * columns, 1)
     most = min(depth // _LEAST_DEPTH, room)
     counts = [1, *(n for n in _SPLITS if n <= most and _split_axis(step, n) is not None)]
     suited = (tile for tile in planner.tiles if tile.accumulator == step.accumulator)

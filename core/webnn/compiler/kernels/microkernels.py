@@ -32,8 +32,10 @@ class RegisterTile:
     dot: Dot | None = None
 
     def __str__(self) -> str:
-        kind = f" {self.dot}" if self.dot else " int8" * (self.accumulator == "int32")
-        return f"registers {self.height}x{self.vectors}{kind}"
+        name = f"registers {self.height}x{self.vectors}"
+        if self.dot:
+            return f"{name} {self.dot}"
+        return f"{name} int8" if self.accumulator == "int32" else name
 
     @property
     def group(self) -> int:
@@ -171,7 +173,7 @@ class Variant:
     splits: int = 1
 
     def __str__(self) -> str:
-        return str(self.tile) + f", split in {self.splits}" * (self.splits > 1)
+        return f"{self.tile}, split in {self.splits}" if self.splits > 1 else str(self.tile)
 
 
 @functools.lru_cache(1024)

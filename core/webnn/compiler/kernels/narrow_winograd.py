@@ -18,7 +18,7 @@ from webnn._types.dim import Dim, Size, ceil_div, is_multiple
 from webnn.compiler.kernels.base import Kernel, Launch, Planner, is_at_most, size_field
 from webnn.compiler.kernels.microkernels import RegisterTile, ranked
 from webnn.compiler.kernels.register_tile import Prefetcher, TileSums, prefetch_stride, unroll_for
-from webnn.compiler.kernels.winograd import is_spoiled
+from webnn.compiler.kernels.winograd import grid_of, is_spoiled, padded_pixel
 from webnn.compiler.kernels.winograd_transforms import from_points, to_points
 from webnn.compiler.language import (
     Code,
@@ -99,11 +99,7 @@ class NarrowWinogradKernel(Kernel):
                     self._store(code, first + tile, sums.at(tile), panel * self._width)
 
     def _pixel(self, code: Code, image: Int, y: Int, x: Int) -> Cursor:
-        """Coordinates count from the corner of the padding."""
-        y, x = (code.index(at) - before for at, before in zip((y, x), self.before))
-        is_inside = code.all(*map(code.within, (y, x), self.image.shape[1:3]))
-        cursor = Cursor.of(code, self.image).at(image, y, x)
-        return cursor.where(is_inside, Cursor.of(code, self.padding))
+        return padded_pixel(code, self.image, self.padding, self.before, image, y, x)
 
     def _transform(self, code: Code, tile: Int, points: Cursor) -> None:
         image, down, across = code.unravel(tile, self.grid)
@@ -127,9 +123,7 @@ class NarrowWinogradKernel(Kernel):
         tile = TileSums(code, self.tile, self.lanes, self.unroll, None)
         columns = replace(b, strides=(2 * self._width, 2))
         tile.accumulate(rows, columns, pairs, Prefetcher(ahead, self.prefetch_stride))
-        for r, vectors in enumerate(tile.results()):
-            for v, vector in enumerate(vectors):
-                sums.at(r, 0, v * self.lanes).store(vector)
+        tile.store(sums)
 
     def _store(self, code: Code, tile: Int, sums: Cursor, feature: Int) -> None:
         """The results take the place of the first four points."""
@@ -195,11 +189,6 @@ def _panels(filter: View, width: int, data_type: str, weights: Weights) -> View:
     return weights.packed(filter, shape, data_type, transform)
 
 
-def _grid(step: Convolution) -> Sizes:
-    batch, height, width, _ = step.epilogue.output.shape
-    return batch, ceil_div(height, _SIDE), ceil_div(width, _SIDE)
-
-
 def _tile(rows: Size, features: int, dot: Dot, planner: Planner) -> RegisterTile:
     known, lanes = rows if isinstance(rows, int) else None, planner.hardware.lanes
     return ranked(planner.tiles, known, features, lanes, dot.accumulator, dot)[0]
@@ -221,7 +210,7 @@ def is_better(step: Convolution, dot: Dot, planner: Planner) -> bool:
         memory = points * channels * features * 2 / _MEMORY_BYTES_PER_CYCLE
         return math.hypot(steps * tile.cycles, memory)
 
-    tiles = prod(_grid(step))
+    tiles = prod(grid_of(step.epilogue.output, _SIDE))
     vectors = planner.typical(tiles) * _POINTS * (channels + features) / lanes
     direct = cycles(prod(step.epilogue.output.shape[:3]), 9)
     is_faster = cycles(tiles, _POINTS) + vectors * _TRANSFORM_CYCLES < direct
@@ -229,7 +218,8 @@ def is_better(step: Convolution, dot: Dot, planner: Planner) -> bool:
 
 
 def plan(step: Convolution, dot: Dot, planner: Planner) -> list[Launch]:
-    hardware, result, grid = planner.hardware, step.epilogue.output, _grid(step)
+    hardware, result = planner.hardware, step.epilogue.output
+    grid = grid_of(result, _SIDE)
     channels, features = step.filter.array().shape[2:]
     tile = _tile(prod(grid), features, dot, planner)
     width, rows = tile.vectors * hardware.lanes, ceil_div(prod(grid), tile.height)
@@ -246,24 +236,25 @@ def plan(step: Convolution, dot: Dot, planner: Planner) -> list[Launch]:
     tile_blocks = Dim.min(ceil_div(tile_blocks, share) * share, rows)
     block_rows = ceil_div(rows, Dim.max(tile_blocks, 1))
     kernel = NarrowWinogradKernel(
-        step.image,
-        planner.weights.filled(channels, step.padding_value, dot.left),
-        _panels(step.filter, width, dot.left, planner.weights),
-        step.filter if dot == BFLOAT16 else None,
-        step.epilogue,
-        tile,
-        hardware.lanes,
-        unroll_for(tile, channels // 2),
-        grid,
-        tuple(axis.before for axis in step.window),
-        tile_blocks,
-        panel_blocks,
-        block_rows * tile.height,
-        prefetch_stride(2 * width, rows // Dim.max(tile_blocks, 1), dot.left),
+        image=step.image,
+        padding=planner.weights.filled(channels, step.padding_value, dot.left),
+        weights=_panels(step.filter, width, dot.left, planner.weights),
+        filter=step.filter if dot == BFLOAT16 else None,
+        epilogue=step.epilogue,
+        tile=tile,
+        lanes=hardware.lanes,
+        unroll=unroll_for(tile, channels // 2),
+        grid=grid,
+        before=tuple(axis.before for axis in step.window),
+        tile_blocks=tile_blocks,
+        panel_blocks=panel_blocks,
+        block_tiles=block_rows * tile.height,
+        prefetch_stride=prefetch_stride(2 * width, rows // Dim.max(tile_blocks, 1), dot.left),
     )
+    items = tile_blocks * panel_blocks
     launch = planner.launch(
         kernel,
-        items := tile_blocks * panel_blocks,
+        items,
         cycles,
         (f"winograd {_SIDE} {dot}", (*result.shape[:3], channels, features)),
         tasks=items,

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from webnn._types.dim import Dim, ceil_div
-from webnn.compiler.kernels.base import Kernel, Launch, Planner, is_at_most
+from webnn.compiler.kernels.base import GPU_GROUP, Kernel, Launch, Planner, is_at_most
 from webnn.compiler.language import (
     Code,
     Cursor,
@@ -28,8 +28,6 @@ from webnn.compiler.packing import last_axis_in_panels
 from webnn.compiler.scheduling.recurrence import Recurrence
 from webnn.compiler.scheduling.steps import Map
 from webnn.compiler.scheduling.views import Sizes, View
-
-_GPU_GROUP = 128
 
 
 class _Rows:
@@ -89,9 +87,10 @@ class _Rows:
                     for g, total in sums.items()
                 }
                 cell = self._cell.at(r, start).load(lanes.width)
-                for number, name in enumerate("iof" if self._step.peepholes else ""):
-                    weight = self._read(self._step.peepholes, lanes, self._side, number, start)
-                    x[name] = fma(cell, weight, x[name])
+                if self._step.peepholes:
+                    for number, name in enumerate("iof"):
+                        weight = self._read(self._step.peepholes, lanes, self._side, number, start)
+                        x[name] = fma(cell, weight, x[name])
                 cell = gate(x["f"]) * cell + gate(x["i"]) * candidate(x["g"])
                 self._cell.at(r, start).store(cell)
                 self._following.at(r, start).store(gate(x["o"]) * squash(cell))
@@ -118,7 +117,9 @@ class _Rows:
                     self._cell.at(r, start).store(
                         reset * self._hidden.at(r, start).load(lanes.width)
                     )
-        for start, lanes in () if resets_after else self._pieces():
+        if resets_after:
+            return
+        for start, lanes in self._pieces():
             for r, sums in enumerate(self._recurrent_sums(self._cell, "n", start, lanes)):
                 finish(r, start, lanes, self._following.at(r, start).load(lanes.width), sums["n"])
 
@@ -141,9 +142,9 @@ class _Rows:
             else:
                 self._gru_step(time)
             for r, place, lanes in self._units_of_rows():
-                self._hidden.at(r, place[-1]).store(
-                    x := self._following.at(r, place[-1]).load(lanes.width)
-                )
+                hidden = self._hidden.at(r, place[-1])
+                x = self._following.at(r, place[-1]).load(lanes.width)
+                hidden.store(x)
                 if step.history:
                     Cursor.of(code, step.history, writes=True).at(time, *place).store(x, lanes)
         for r, place, lanes in self._units_of_rows():
@@ -177,7 +178,7 @@ def _launch(step: Recurrence, rows: int, planner: Planner) -> Launch:
     title, cycles = ("recurrence", step.projected.shape), work // hardware.lanes
     if hardware.is_cpu:
         return planner.launch(kernel, tasks, cycles, title, tasks=tasks, flops=2 * work)
-    group = min(hardware.group, _GPU_GROUP, ceil_div(units, hardware.lanes))
+    group = min(hardware.group, GPU_GROUP, ceil_div(units, hardware.lanes))
     return Launch(kernel, tasks, group, cycles, title, 2 * work)
 
 
@@ -185,7 +186,8 @@ def plan(step: Recurrence, planner: Planner) -> list[Map | Launch]:
     """A free batch gets a kernel for a single row too."""
     hardware, batch = planner.hardware, step.projected.shape[2]
     copies, weights = last_axis_in_panels(step.weights, hardware.lanes, planner.weights)
-    step, rows = replace(step, weights=weights), hardware.registers // 8 if hardware.is_cpu else 1
+    step = replace(step, weights=weights)
+    rows = hardware.registers // 8 if hardware.is_cpu else 1  # four gates each, in half of them
     if not isinstance(batch, Dim):
         return [*copies, _launch(step, min(rows, batch), planner)]
     is_one = is_at_most(batch, 1) if rows > 1 else 1

@@ -32,6 +32,7 @@ from webnn.compiler.language import (
 )
 from webnn.compiler.language.conversions import register_type
 from webnn.compiler.language.elementwise import cost
+from webnn.compiler.language.sums import SUM_BLOCK
 from webnn.compiler.scheduling.epilogue import Epilogue
 from webnn.compiler.scheduling.spaces import arranged, transformed
 from webnn.compiler.scheduling.steps import Normalization, Reduction, reduced_axes_last
@@ -39,10 +40,9 @@ from webnn.compiler.scheduling.titles import title
 from webnn.compiler.scheduling.views import Sizes, View
 
 _CHAINS = 4  # registers of totals, which hide the latency of an addition
-_BLOCK = 256  # additions to one float32, past which it would lose digits
 _BUSY_ITEMS = 1024  # for each compute unit of a GPU
 _LOCAL_BYTES = 48  # for each work-item: three totals of four floats, or four longs
-_SPLIT_FROM = 1 << 14
+_SPLIT_FROM = 1 << 14  # elements in the shortest part of a line that is reduced in two stages
 _CPU_PARTS = 16  # whatever the number of threads, so that the result does not depend on it
 
 Place = tuple[Int, ...]
@@ -161,7 +161,7 @@ class _Line:
         chains, width = self._chains(chains), self.across.width if self.across else self.lanes
         per_step = chains * self.team.size * (1 if self.across else self.lanes)
         steps = prod(self.shape[:-1]) * ceil_div(self.shape[-1], per_step)
-        block, count = _BLOCK if bounds(steps)[1] > _BLOCK else None, len(summands)
+        block, count = SUM_BLOCK if bounds(steps)[1] > SUM_BLOCK else None, len(summands)
         sums = Sums(self.code, chains * count, width, block)
         totals = [(sums.parts[n::count], summand) for n, summand in enumerate(summands)]
         for _ in self._totals(totals, operator.add, 0):
@@ -185,9 +185,10 @@ def _reduce(line: _Line, kind: str) -> None:
         total = line.sum(lambda _, __, x: x * x)
     else:
         total = line.sum(lambda _, __, x: abs(x) if kind == "l1" else x)
-    total = (
-        functions.sqrt(total) if kind == "l2" else total / line.count if kind == "mean" else total
-    )
+    if kind == "l2":
+        total = functions.sqrt(total)
+    elif kind == "mean":
+        total = total / line.count
     with line.code.when(line.code.all(line.team.is_live, line.code.less(line.team.member, 1))):
         line.epilogue.store(total, line.across or Lanes(1))
 

@@ -11,8 +11,8 @@ from webnn.compiler.scheduling.views import element_bits
 
 _LINE_BYTES = 64
 _MULTIPLY_ADDS = 24  # in one pass of the loop, beside which its own instructions do not count
-_SHORT_RUN = 8
-_SIGN_BITS = -0x7F7F7F80
+_SHORT_RUN = 8  # steps of the depth, which are unrolled whole
+_SIGN_BITS = -0x7F7F7F80  # 0x80808080 as an int32
 _FLOAT_BLOCK, _LONG_FLOAT_SUM = 1024, 4096
 _EXACT_BLOCK = 256  # so many products of 9-bit integers stay within the 24 bits of a float32
 
@@ -55,6 +55,8 @@ class Prefetcher:
 
 
 class TileSums:
+    """The sums of one register tile. `unroll` and `block` come from the functions above."""
+
     def __init__(
         self, code: Code, tile: RegisterTile, lanes: int, unroll: int, block: int | None
     ) -> None:
@@ -66,6 +68,12 @@ class TileSums:
     def results(self) -> list[list[Register]]:
         flat, vectors = self._sums.results(), self._tile.vectors
         return [flat[start : start + vectors] for start in range(0, len(flat), vectors)]
+
+    def store(self, sums: Cursor) -> None:
+        """At the start of each row's [point, column], as Winograd's methods keep their sums."""
+        for r, vectors in enumerate(self.results()):
+            for v, vector in enumerate(vectors):
+                sums.at(r, 0, v * self._lanes).store(vector)
 
     def _passes(self, depth: Size) -> Iterator[tuple[Int, int]]:
         """The start and the length of each pass of the loop."""

@@ -37,6 +37,7 @@ from webnn.compiler.language import (
 )
 from webnn.compiler.language.conversions import register_type
 from webnn.compiler.language.elementwise import cost
+from webnn.compiler.language.sums import SUM_BLOCK
 from webnn.compiler.scheduling.convolution import Convolution
 from webnn.compiler.scheduling.steps import Stencil
 from webnn.compiler.scheduling.titles import flops, title
@@ -44,7 +45,6 @@ from webnn.compiler.scheduling.views import Sizes, View
 
 _Y, _X, _TAP_Y, _TAP_X = 1, 2, 3, 4
 _MAX_UNROLLED_TAPS = 16
-_BLOCK = 256  # additions to one float32, past which it would lose digits
 
 
 def _neutral(step: Stencil) -> float:
@@ -165,8 +165,8 @@ class StencilKernel(Kernel):
         if step.kind == "max":
             lowest = code.literal(_neutral(step), register_type(step.source.data_type), width)
             return None, [Variable(lowest) for _ in range(count)]
-        is_long = bounds(prod(step.source.shape[_TAP_Y:-1]))[1] * self.group > _BLOCK
-        sums = Sums(code, count, width, _BLOCK if is_long else None)
+        is_long = bounds(prod(step.source.shape[_TAP_Y:-1]))[1] * self.group > SUM_BLOCK
+        sums = Sums(code, count, width, SUM_BLOCK if is_long else None)
         return sums, sums.parts
 
     def _add_row(
@@ -248,6 +248,7 @@ def plan(step: Stencil, planner: Planner, group: int = 1) -> list[Launch]:
     if not hardware.is_cpu:
         lanes = math.gcd(known_divisor(channels), lanes)
     elif unrolls:
+        # Pixels. Each has its own copy of the taps and the epilogue, so long ones get fewer.
         tile = 4 if epilogue > 12 or planner.typical(taps) > 7 else 8
         if group > 1:  # the columns stay in registers, beside the totals and a row of weights
             stride = planner.typical(step.bounds[1].strides[_X])

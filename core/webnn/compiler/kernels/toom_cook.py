@@ -245,9 +245,7 @@ class ToomCookKernel(Kernel):
             patches = a.at(0, code.index(piece) * self.dilation)
             rows = [patches.at(0, r) for r in range(self.tile.height)]
             tile.accumulate(rows, b.at(0, 0, piece), channels, ahead)
-        for r, vectors in enumerate(tile.results()):
-            for v, vector in enumerate(vectors):
-                sums.at(r, 0, v * self.lanes).store(vector)
+        tile.store(sums)
 
     def _vectors(self, code: Code, feature: Int) -> Iterator[tuple[Int, Lanes]]:
         rest = code.index(self.epilogue.output.shape[3]) - feature
@@ -410,29 +408,29 @@ def plan(step: Convolution, planner: Planner) -> list[Launch]:
     patches, sums = most * tile.height + lines.spare, most * tile.height * width
     own = Affine((points, patches, depth), (patches * depth + SKEW, depth, 1), points * sums)
     kernel = ToomCookKernel(
-        lines.image,
-        lines.across,
-        planner.weights.filled(planner.typical(lines.image.shape[4])),
-        lines.filter,
-        weights,
-        own,
-        step.epilogue,
-        tile,
-        hardware.lanes,
-        points,
-        unroll_for(tile, depth),
-        block_for("float32", pieces * depth),
-        features % width,
-        hardware.prefetches,
-        axis.stride,
-        pieces == 1 and result.by_stride((1, 2)) == [2, 1],
-        axis.before,
-        axis.dilation,
-        lines.grid,
-        lines.tiles,
-        row_blocks,
-        column_blocks,
-        prefetch_stride(width, rows // Dim.max(row_blocks, 1), "float32"),
+        image=lines.image,
+        across=lines.across,
+        zeros=planner.weights.filled(planner.typical(lines.image.shape[4])),
+        filter=lines.filter,
+        weights=weights,
+        points=own,
+        epilogue=step.epilogue,
+        tile=tile,
+        lanes=hardware.lanes,
+        point_count=points,
+        unroll=unroll_for(tile, depth),
+        block=block_for("float32", pieces * depth),
+        ragged=features % width,
+        prefetches=hardware.prefetches,
+        stride=axis.stride,
+        lines_first=pieces == 1 and result.by_stride((1, 2)) == [2, 1],
+        before=axis.before,
+        dilation=axis.dilation,
+        grid=lines.grid,
+        tiles=lines.tiles,
+        row_blocks=row_blocks,
+        column_blocks=column_blocks,
+        prefetch_stride=prefetch_stride(width, rows // Dim.max(row_blocks, 1), "float32"),
     )
     items, products = row_blocks * column_blocks, math.prod(step.filter.shape[:3])
     launch = planner.launch(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import product as pairs
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
@@ -50,10 +50,19 @@ def product_cycles(tile_cycles: float, weights: int, hardware: Hardware) -> floa
     return math.hypot(arithmetic, 4 * weights / _MEMORY_BYTES_PER_CYCLE)
 
 
-def _grid(result: Affine, size: int) -> Sizes:
+def grid_of(result: Affine, size: int) -> Sizes:
     """Images, and tiles down and across."""
     batch, height, width, _ = result.shape
     return batch, ceil_div(height, size), ceil_div(width, size)
+
+
+def padded_pixel(
+    code: Code, image: View, padding: View, before: Sizes, number: Int, y: Int, x: Int
+) -> Cursor:
+    """Coordinates count from the corner of the padding, which lies so far `before` the image."""
+    y, x = (code.index(at) - distance for at, distance in zip((y, x), before))
+    is_inside = code.all(*map(code.within, (y, x), image.shape[1:3]))
+    return Cursor.of(code, image).at(number, y, x).where(is_inside, Cursor.of(code, padding))
 
 
 @dataclass(frozen=True)
@@ -68,11 +77,7 @@ class _Patches:
     before: Sizes = size_field()
 
     def pixel(self, code: Code, image: Int, y: Int, x: Int) -> Cursor:
-        """Coordinates count from the corner of the padding."""
-        y, x = (code.index(at) - before for at, before in zip((y, x), self.before))
-        is_inside = code.all(*map(code.within, (y, x), self.image.shape[1:3]))
-        cursor = Cursor.of(code, self.image).at(image, y, x)
-        return cursor.where(is_inside, Cursor.of(code, self.zeros))
+        return padded_pixel(code, self.image, self.zeros, self.before, image, y, x)
 
     def transform(self, code: Code, tile: Int, points: Cursor) -> None:
         """Into [point, tile, channel]: the columns, and then the rows where they lie."""
@@ -124,6 +129,7 @@ class _Row(NamedTuple):
 
 
 def is_spoiled(x: Register) -> Register:
+    """Whether any lane is NaN or infinite."""
     return x.code.any((x * 0).differs(0))
 
 
@@ -194,9 +200,7 @@ class WinogradKernel(Kernel):
         a = replace(a, strides=(*a.strides, 0))
         tile = TileSums(code, self.tile, lanes, self.unroll, self.block)
         tile.accumulate([a.at(0, r) for r in range(self.tile.height)], b, channels, ahead)
-        for r, vectors in enumerate(tile.results()):
-            for v, vector in enumerate(vectors):
-                sums.at(r, 0, v * lanes).store(vector)
+        tile.store(sums)
 
     def _transform_columns(self, code: Code, sums: Cursor, every_point: Variable) -> None:
         """In place. The first and the last result of a column depend on all its points."""
@@ -247,7 +251,7 @@ class WinogradKernel(Kernel):
 
     def _direct(self, code: Code, corner: tuple[Int, Int, Int], weights: Cursor) -> Register:
         source, (image, y, x) = self.source, corner
-        pixels = [source.pixel(code, image, y + i, x + j) for i, j in pairs(range(3), repeat=2)]
+        pixels = [source.pixel(code, image, y + i, x + j) for i, j in product(range(3), repeat=2)]
         total = Variable(code.literal(0, "float32", source.lanes))
         for channel in code.loop(source.image.shape[3]):
             for pixel, tap in zip(
@@ -279,7 +283,7 @@ def best_size(step: Convolution, planner: Planner) -> int | None:
         return None
 
     def cycles(size: int) -> float:
-        count, points = planner.typical(prod(_grid(step.epilogue.output, size))), (size + 2) ** 2
+        count, points = planner.typical(prod(grid_of(step.epilogue.output, size))), (size + 2) ** 2
         tile = tile_for(count, features, planner)
         if size > 1 and 4 * points * tile.vectors * hardware.lanes * 8 > hardware.scratch_bytes:
             return math.inf
@@ -299,7 +303,7 @@ def _matrices(points: int, tiles: Size, channels: int, offset: Size = 0) -> Affi
 def plan(step: Convolution, size: int, planner: Planner) -> list[Launch]:
     hardware, result = planner.hardware, step.epilogue.output
     channels, features = map(planner.typical, step.filter.shape[2:])
-    before, grid = tuple(axis.before for axis in step.window), _grid(result, size)
+    before, grid = tuple(axis.before for axis in step.window), grid_of(result, size)
     source = _Patches(
         step.image, planner.weights.filled(channels), size, hardware.lanes, grid, before
     )
@@ -316,9 +320,18 @@ def plan(step: Convolution, size: int, planner: Planner) -> list[Launch]:
         sums = block_rows * (row_sums // 4)
         own = _matrices(points, block_rows * tile.height, channels, sums)
         stride = prefetch_stride(width, rows // Dim.max(blocks, 1), "float32")
-        matmul = tile, unroll, block_for("float32", channels), features % width, hardware.prefetches
         kernel = WinogradKernel(
-            source, shared or own, weights, step.epilogue, *matmul, blocks, stride
+            source=source,
+            points=shared or own,
+            weights=weights,
+            epilogue=step.epilogue,
+            tile=tile,
+            unroll=unroll,
+            block=block_for("float32", channels),
+            ragged=features % width,
+            prefetches=hardware.prefetches,
+            blocks=blocks,
+            prefetch_stride=stride,
         )
         items = blocks * (panels if shared else 1)
         return planner.launch(
@@ -338,7 +351,7 @@ def plan(step: Convolution, size: int, planner: Planner) -> list[Launch]:
     # Each block reads all the weights, which does not pay where they far outweigh the points.
     few = Dim.max((least - 1) * block_rows, features // 8 // tile.height)
     is_few = is_at_most(rows, few) if block_rows else 1
-    launches = []
+    launches: list[Launch] = []
     if is_few != 0:
         matrices = _matrices(points, rows * tile.height, channels)
         storage = Storage(points * matrices.strides[0] * is_few, "float32")
@@ -346,12 +359,8 @@ def plan(step: Convolution, size: int, planner: Planner) -> list[Launch]:
         work = shared.size * 4 // hardware.lanes
         title = "winograd input", step.image.shape
         blocks = Dim.max(ceil_div(least, panels), ceil_div(rows, room // row_sums))
-        launches += [
-            planner.launch(PatchKernel(source, shared), shared.shape[1], work, title).only_if(
-                is_few
-            ),
-            launch(shared, Dim.min(blocks, rows)).only_if(is_few),
-        ]
+        patches = planner.launch(PatchKernel(source, shared), shared.shape[1], work, title)
+        launches += patches.only_if(is_few), launch(shared, Dim.min(blocks, rows)).only_if(is_few)
     if is_few != 1:
         blocks = ceil_div(ceil_div(rows, block_rows), hardware.units) * hardware.units
         launches.append(launch(None, Dim.min(blocks, rows)).only_if(1 - is_few))

@@ -101,6 +101,7 @@ class Code(Renderer):
             return interpret(value, self._size_arithmetic, self._sizes)
 
     def _size_arithmetic(self, kind: str, *operands: Any) -> Any:
+        """One operation of a formula, whose names are those of the parameters: p0, p1 and so on."""
         if kind == "number":
             return self.literal(operands[0], "index")
         if kind == "name":

@@ -62,7 +62,7 @@ def to_memory(x: Register, data_type: str) -> Register:
 
 
 def cast(x: Register, data_type: str) -> Register:
-    """The operator: it rounds or wraps as storing would, and saturates floats."""
+    """The operator. It rounds or wraps as storing would, and keeps floats in an integer's range."""
     if x.is_float and data_type not in FLOATS:
         lowest, highest = value_range(data_type)
         below = float(np.nextafter(np.float32(highest + 1), -math.inf))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from webnn._types.dim import Size, bounds, is_multiple
+from webnn._types.dim import Size, is_multiple
 from webnn.compiler.language import elementwise
-from webnn.compiler.language.code import Code, Lanes, Variable
+from webnn.compiler.language.code import Code, Lanes
 from webnn.compiler.language.conversions import from_memory, memory_type, to_memory
 from webnn.compiler.language.registers import Int, Pointer, Register, Space
 from webnn.compiler.scheduling.epilogue import Epilogue, Instruction
@@ -118,8 +118,6 @@ class Cursor:
         elif stride == 1 and lanes.active is None:
             width = lanes.width // self._per_element
             stored = code.read(self.address(), width, is_aligned=self._is_aligned(lanes.width))
-        elif stride != 1 and bounds(stride) == (0, 1):
-            return self._load_or_broadcast(lanes)
         else:
             stored = code.read_some(self.address(), stride, lanes)
         return from_memory(stored, self.data_type)
@@ -135,13 +133,6 @@ class Cursor:
     def load_stored(self, count: int) -> Register:
         """The next elements, in the type that they have in memory."""
         return self.code.read(self.address(), count)
-
-    def _load_or_broadcast(self, lanes: Lanes) -> Register:
-        """For an axis that may turn out to have one element."""
-        result = Variable(self.load().broadcast(lanes.width))
-        with self.code.when(self.code.less(0, self.strides[-1])):
-            result.value = replace(self, strides=(1,)).load(lanes)
-        return result.value
 
     def store(self, value: Register, lanes: Lanes | None = None) -> None:
         lanes = lanes or Lanes(value.lanes)

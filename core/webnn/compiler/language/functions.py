@@ -13,12 +13,12 @@ from webnn.compiler.language.registers import Register, fma, maximum, minimum, s
 _LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # n * high is exact
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _ROUNDER_BITS = 0x4B400000
-_TINY = 2.0**-126
-_HEADROOM = 32
+_TINY = 2.0**-126  # the smallest normal float32
+_HEADROOM = 32  # bits that a decay's power of two takes from its mantissa, to stay normal
 _VANISHED = -(127 + _HEADROOM) * math.log(2)  # where a decay's power of two is exactly 0
 # An integer below 2**13 times any of the first three is exact.
 _PI_PARTS = (1608 * 2.0**-9, 2029 * 2.0**-21, 1297 * 2.0**-33, 5.126688303189038e-12)
-_LARGEST_REDUCED = 12_000
+_LARGEST_REDUCED = 12_000  # radians, which are fewer than 2**13 quarter turns
 
 
 def sqrt(x: Register) -> Register:
@@ -64,24 +64,24 @@ def _power_of_two(n: Register) -> Register:
     return ((n + 127) << 23).reinterpret("float32")
 
 
-def _nearest_power(x: Register) -> tuple[Register, Register]:
-    """The n for which exp(x) is nearest 2**n: in the low bits of an integer, and as a float."""
+def _reduced(x: Register) -> tuple[Register, Register]:
+    """The n for which exp(x) is nearest 2**n, in the low bits of an integer, and x - n * ln(2)."""
     shifted = fma(x, math.log2(math.e), _ROUNDER)
-    return shifted.reinterpret("int32"), shifted - _ROUNDER
+    bits, whole = shifted.reinterpret("int32"), shifted - _ROUNDER
+    return bits, fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x))
 
 
 def exp(x: Register) -> Register:
-    x = minimum(maximum(x, -105), 89)
-    shifted, whole = _nearest_power(x)
-    mantissa = polynomial(fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x)), fits.EXP)
+    x = minimum(maximum(x, -105), 89)  # beyond these, the result is 0 or infinity
+    shifted, rest = _reduced(x)
+    mantissa = polynomial(rest, fits.EXP)
     n = (shifted << 16) >> 16
     return mantissa * _power_of_two(n >> 1) * _power_of_two(n - (n >> 1))  # 2**n may not exist
 
 
 def _decay_factors(x: Register, small: Register | None = None) -> tuple[Register, Register]:
     """Two normal numbers whose product is exp(x + small), even where that is a denormal."""
-    shifted, whole = _nearest_power(x)
-    rest = fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x))
+    shifted, rest = _reduced(x)
     coefficients = [each * 2.0**-_HEADROOM for each in fits.EXP]
     mantissa = polynomial(rest if small is None else rest + small, coefficients)
     return mantissa, ((shifted + (127 + _HEADROOM)) << 23).reinterpret("float32")
@@ -95,8 +95,8 @@ def decay(x: Register) -> Register:
 
 def normal_decay(x: Register) -> Register:
     """As `decay`, but 0 in place of a denormal, which is cheaper still and slows nothing down."""
-    shifted, whole = _nearest_power(x)
-    mantissa = polynomial(fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x)), fits.EXP)
+    shifted, rest = _reduced(x)
+    mantissa = polynomial(rest, fits.EXP)
     return select(x < math.log(2 * _TINY), 0, mantissa * _power_of_two(shifted))
 
 

@@ -6,6 +6,8 @@ from webnn.compiler.language.code import Code, Variable
 from webnn.compiler.language.cursors import Cursor
 from webnn.compiler.language.registers import Int, Register, select
 
+SUM_BLOCK = 256  # additions to one float32, past which it would lose digits
+
 
 class Sums:
     """`parts` are sums in registers, to which the kernel adds.

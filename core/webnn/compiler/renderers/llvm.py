@@ -286,7 +286,8 @@ class LlvmCode(Code):
 
         x = select(x > 255, 255, x)  # what is too low or NaN converts to the lowest integer
         parts = (self.shuffle(x, range(start, start + lanes)) for start in range(0, x.lanes, lanes))
-        mask = (f"{spelled('int32', 16)} poison", "i16 -1", "i32 4") * (lanes == 16)
+        # AVX-512 also asks which lanes to convert, and how to round: all, and in the current mode.
+        mask = (f"{spelled('int32', 16)} poison", "i16 -1", "i32 4") if lanes == 16 else ()
         words = [call(convert, "int32", lanes, typed(part), *mask) for part in parts]
         packed = call(
             pack_bytes, "uint8", 4 * lanes, typed(halves(*words[:2])), typed(halves(*words[-2:]))
@@ -427,8 +428,10 @@ class LlvmCode(Code):
         self, start: Register, stop: Register, step: Register, unroll: bool
     ) -> Iterator[Register]:
         body, latch, after, counter, following = (self._name() for _ in range(5))
-        is_known = start.known is not None and stop.known is not None
-        enters = "i1 1" if is_known else typed(start < stop)
+        if start.known is None or stop.known is None:
+            enters = typed(start < stop)
+        else:
+            enters = f"i1 {int(start.known < stop.known)}"
         before = self._block
         self._lines.append(f"br {enters}, label %{body}, label %{after}")
         self._begin(body)
@@ -470,7 +473,7 @@ class _Amx(amx.TileRegisters):
     def __init__(self, code: LlvmCode, dot: Dot) -> None:
         self._code, self._dot = code, dot
         layout = np.zeros(64, np.uint8)
-        layout[0] = 1  # the palette
+        layout[0] = 1  # the palette. Then come each register's bytes in a row, and its rows.
         layout[16 : 16 + 2 * amx.REGISTERS : 2] = amx.ROW_BYTES
         layout[48 : 48 + amx.REGISTERS] = amx.ROWS
         memory = code.allocate("uint8", len(layout), "private")

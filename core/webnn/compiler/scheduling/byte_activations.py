@@ -56,6 +56,8 @@ def objection(node: Node) -> str | None:
 
 
 class _Steps(NamedTuple):
+    """How a tensor is quantized."""
+
     scale: float
     zero: int
     data_type: str
@@ -132,7 +134,7 @@ class _Sweep:
             self._append(Node(ops.reshape, (new,), Options({}), (old,), node.label))
 
     def _is_constant(self, value: Value) -> bool:
-        return value.constant is not None or value in self._from_constants
+        return value.is_constant or value in self._from_constants
 
     def _producer(self, value: Value, *operators: ops.Operator) -> Node | None:
         node = self._producers.get(value)
@@ -172,7 +174,7 @@ class _Sweep:
 
     def _folded(self, node: Node) -> list[Value] | None:
         values = (*node.inputs, *node.outputs)
-        if not node.inputs or not node.is_fixed or any(v.constant is None for v in node.inputs):
+        if not node.inputs or not node.is_fixed or not all(v.is_constant for v in node.inputs):
             return None
         if not all(0 < value.size <= _LARGEST_FOLDED for value in values):
             return None

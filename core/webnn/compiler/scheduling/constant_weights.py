@@ -17,7 +17,7 @@ _WEIGHTED = (ops.matmul, ops.gemm, ops.conv2d, ops.conv_transpose2d)
 def with_constant_weights(subgraph: Subgraph) -> list[Node]:
     varying, computed = set(subgraph.inputs), set[Value]()
     for node in subgraph.nodes:
-        is_fixed = all(isinstance(size, int) for value in node.outputs for size in value.shape)
+        is_fixed = all(value.is_fixed for value in node.outputs)
         if not is_fixed or not varying.isdisjoint(node.inputs):
             varying.update(node.outputs)
         elif node.operator not in VIEW_OPERATORS or node.inputs[0] in computed:

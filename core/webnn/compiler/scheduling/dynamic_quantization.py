@@ -14,7 +14,9 @@ def dynamic_quantization_steps(x: View) -> tuple[list[Step], list[View]]:
     """Also gives the results. The integers lie in the order of the floats."""
     order, steps = x.order, list[Step]()
     if _as_run(x, order) is None:
-        steps.append(copy(x, x := View.temporary(x.shape, x.data_type, order)))
+        dense = View.temporary(x.shape, x.data_type, order)
+        steps.append(copy(x, dense))
+        x = dense
     integers = View.temporary(x.shape, "uint8", order)
     scalars = View.temporary((), "float32"), View.temporary((), "uint8")
     source, target = _as_run(x, order), _as_run(integers, order)

@@ -59,7 +59,9 @@ def steps(
 ) -> list[Map | Interpolation]:
     copies = []
     if table.shape[1] != 1 and table.strides[1] != 1:  # each row should lie in one piece
-        copies.append(copy(table, table := View.temporary(table.shape, "float32")))
+        dense = View.temporary(table.shape, "float32")
+        copies.append(copy(table, dense))
+        table = dense
     kind = reduction.operator.name.removeprefix("reduce_")
     index = Index(indices, table.shape[0], table.strides[0])
     return [*copies, Interpolation(kind, table, index, weights.permuted((0, 1)), epilogue)]

@@ -86,7 +86,7 @@ class Layout:
         if node.operator is ops.range:
             return ()
         x = node.inputs[0]
-        if "padding" in node.options:
+        if "padding" in node.options:  # a convolution or a pool
             return permutation(image_layout(node), "nhwc")
         if node.operator in (ops.matmul, ops.gemm, ops.quantized_matmul):
             return ()
@@ -111,7 +111,7 @@ class Layout:
                 self._orders[item.output] = tuple(
                     sorted(order, key=lambda a: views[0].shape[a] != 1)
                 )
-        elif item.inputs[0] in self._orders and "hidden_size" not in item.options:
+        elif item.inputs[0] in self._orders and item.operator not in (ops.lstm, ops.gru):
             self._orders.update((v, self._inherited(v, item.inputs[:1])) for v in item.outputs)
 
     def _pass_preference(self, node: Node) -> None:

@@ -74,7 +74,8 @@ def _unless_integers(node: Node) -> str | None:
     depth = prod(o.w.shape[axis] for axis in of_w)
     if o.x.data_type in FLOATS:
         return f"no {node.operator} of floats"
-    if not isinstance(depth, int) or not is_fixed(o.x.shape[-1:] * (len(of_x) == 1)):
+    is_matmul = node.operator is ops.quantized_matmul
+    if not isinstance(depth, int) or (is_matmul and not is_fixed(o.x.shape[-1:])):
         return f"no {node.operator} of a free depth"
     if o.w_scale and depth > _LONGEST_SCALED_SUM:
         return "its sums could pass the range of int32"

@@ -21,6 +21,7 @@ QUANTIZE, DEQUANTIZE = "quantize_linear", "dequantize_linear"
 """As instructions, these take a known scale and zero point that are the same throughout."""
 
 _LARGEST_FOLDED_SHIFT = 1024  # steps. Beside it, a float32 still resolves 2**-13 of a step.
+_MOST_TERMS = 4  # of a sum. Values that are used twice would otherwise double it again and again.
 _ZERO, _ONE = np.zeros(()), np.ones(())
 
 
@@ -129,7 +130,9 @@ class _Rewriter:
                 *map(self._sum, each.arguments),
                 *(_Sum((), np.array(n)) for n in each.options),
             ]
-            if (combined := _combined(each.operator, *parts)) and len(combined.terms) <= 4:
+            if (combined := _combined(each.operator, *parts)) and len(
+                combined.terms
+            ) <= _MOST_TERMS:
                 return combined
         return _Sum(((position, _ONE),))
 

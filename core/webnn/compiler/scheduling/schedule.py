@@ -11,12 +11,12 @@ from webnn._protocol.subgraph import ROOM, Subgraph
 from webnn._types.dim import Dim, Size
 from webnn.compiler.language.elementwise import ELEMENTWISE
 from webnn.compiler.scheduling import (
-    attention,  # noqa: F401
+    attention,  # noqa: F401 (it adds its rule to `anchors`)
     byte_activations,
     interpolation,
     quantized,
     recurrence,
-    trees,  # noqa: F401
+    trees,  # noqa: F401 (as does this)
 )
 from webnn.compiler.scheduling.anchors import Adjust, anchors, indexed
 from webnn.compiler.scheduling.blocks import block_operands, reads_blocks
@@ -38,7 +38,7 @@ _RECURRENT = (ops.lstm, ops.gru)
 EXTENSIONS = frozenset(
     each for each in ops.EXTENSIONS.values() if each in anchors or each in _UNFUSED
 )
-_IS_IN_PLACE = Dim.min(Dim(ROOM), 1)
+_IS_IN_PLACE = Dim.min(Dim(ROOM), 1)  # 1 in a call whose caches grow where they lie, or else 0
 
 
 @dataclass(frozen=True)
@@ -179,11 +179,11 @@ class _Scheduler:
             return [CacheUpdate(cache, rows, starts, whole, kept)]
         if node.operator is ops.concat:
             axis = node.options.axis
-            places = parts(whole, axis, node.inputs)
-            if kept != 0:
-                past = self._view(x), places[0]
+            places = list(zip(node.inputs, parts(whole, axis, node.inputs)))
+            if kept != 0:  # the first operand is a cache, which is copied unless it grows in place
+                past = self._view(x), places.pop(0)[1]
                 steps.append(copy(*(v.sliced(axis, 0, x.shape[axis] - kept) for v in past)))
-            for value, part in list(zip(node.inputs, places))[kept != 0 :]:
+            for value, part in places:
                 steps += self._copied(value, part)
             return steps
         _, indices, updates = map(self._view, node.inputs)

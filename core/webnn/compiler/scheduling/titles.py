@@ -18,7 +18,7 @@ def title(step: object) -> tuple[str, Sizes]:
             name = "depthwise" if step.weights else f"{step.kind} pool"
         case Matmul():
             name = "int8 matmul" if step.accumulator == "int32" else name
-            sizes = step.sizes[step.sizes[0] == 1 :]
+            sizes = step.sizes[1:] if step.sizes[0] == 1 else step.sizes
     return name, sizes
 
 

@@ -14,12 +14,11 @@ from webnn.compiler.hardware import Hardware
 from webnn.compiler.kernels.attention.many_queries import ManyQueriesKernel
 from webnn.compiler.kernels.attention.one_query import OneQueryKernel
 from webnn.compiler.kernels.attention.team import TeamKernel
-from webnn.compiler.kernels.base import Launch, Planner, is_at_most
+from webnn.compiler.kernels.base import GPU_GROUP, Launch, Planner, is_at_most
 from webnn.compiler.kernels.microkernels import Rows, Variant
 from webnn.compiler.scheduling.steps import Attention
 
 _SOFTMAX_CYCLES = 16  # for a vector of scores
-_TEAM = 128
 _MOST_OWN_FEATURES = 8  # each takes a vector of registers
 _FEW_ON_A_GPU = 8
 
@@ -37,7 +36,7 @@ def _heads_together(step: Attention, planner: Planner) -> int:
 
 
 def _team(step: Attention, hardware: Hardware, most_vectors: int) -> TeamKernel | None:
-    members = 1 << (min(hardware.group, _TEAM).bit_length() - 1)
+    members = 1 << (min(hardware.group, GPU_GROUP).bit_length() - 1)
     for vectors in (n for n in (8, 4, 2, 1) if n <= min(most_vectors, members)):
         team = TeamKernel(step, hardware.lanes, vectors, members // vectors)
         if team.local_bytes <= hardware.local_bytes and team.own_features <= _MOST_OWN_FEATURES:
@@ -64,7 +63,7 @@ def plan(step: Attention, planner: Planner, queries_together: int | None = None)
     title, flops = ("attention", (batch * heads, queries, keys, features)), 2 * scores * depth
     if hardware.is_cpu:
         one = OneQueryKernel(step, lanes, _heads_together(step, planner))
-        many = ManyQueriesKernel(step, lanes, 8 if hardware.registers > 16 else 6, 2)
+        many = ManyQueriesKernel(step, lanes, height=8 if hardware.registers > 16 else 6, vectors=2)
         are_few = is_at_most(queries, many.width // 4)
         for_few = planner.launch(one, prod(one.items), 2 * cycles, title, flops=flops)
         for_many = planner.launch(many, prod(many.items), cycles, title, flops=flops)
