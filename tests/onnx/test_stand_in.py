@@ -4,6 +4,7 @@ import pickle
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import onnx
@@ -18,6 +19,7 @@ from webnn_onnx.runtime import library
 
 ADD = """(float[n, 2] a, float[n, 2] b) => (float[n, 2] y, bool[n, 2] more) {
     y = Add(a, b)  more = Greater(a, b) }"""
+CPU = "CPUExecutionProvider"
 X = np.array([[1, -2], [3, 4]], np.float32)
 
 
@@ -150,6 +152,33 @@ def test_a_provider_without_a_device_warns():
     with pytest.warns(webnn.FallbackWarning, match="QNN"):
         s = compat.InferenceSession(model(ADD).SerializeToString(), None, ["QNNExecutionProvider"])
     assert s.get_providers() == ["CPUExecutionProvider"]
+
+
+@pytest.mark.parametrize(
+    ("providers", "options"),
+    [({CPU}, None), ([CPU], []), ([CPU], [None]), ([CPU, CPU], [{}]), ([(CPU, {})], [{}])],
+)
+def test_malformed_providers_give_the_cpu(ort, providers, options):
+    arguments = model(ADD).SerializeToString(), None, providers, options
+    with pytest.warns(webnn.FallbackWarning) if ort is compat else nullcontext():
+        assert ort.InferenceSession(*arguments).get_providers() == [CPU]
+    with pytest.raises(ValueError, match="provider"):
+        ort.InferenceSession(*arguments, enable_fallback=False)
+
+
+def test_a_provider_outside_a_list_gives_the_cpu(ort):
+    with pytest.warns(Warning, match="provider"):
+        s = ort.InferenceSession(model(ADD).SerializeToString(), providers=CPU)
+    assert s.get_providers() == [CPU]
+
+
+def test_the_private_metadata_that_programs_read(ort):
+    assert session(ADD, ort=ort)._model_meta.graph_name == "main"
+
+
+def test_the_hardware_of_the_cpu_provider(ort):
+    (cpu,) = (each for each in ort.get_ep_devices() if each.ep_name == CPU)
+    assert cpu.device.type == ort.OrtHardwareDeviceType.CPU
 
 
 def test_initializers_can_be_overridden(ort):

@@ -19,6 +19,7 @@ REJECTED = [
     op("FLOOR_DIV", [floats(2), given([1.0, 0.0])]),
     op("SLICE", [floats(4), given([3]), [2]]),
     op("FILL", [given([-2]), 1.0], result()),
+    op("REVERSE_SEQUENCE", [floats(1, 3), given([4])], None, "ReverseSequence", seqDim=1),
 ]
 
 

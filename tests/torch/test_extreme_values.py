@@ -71,3 +71,9 @@ def test_nan_wins_every_comparison(backend):
 
     x = torch.tensor([[1, 4, 3, 2], [math.inf, 0, math.nan, -1], [5, math.nan, -math.inf, 6]])
     assert_elements(compiled(extremes, backend=backend)(x), extremes(x))
+
+
+def test_float16_is_normalized_by_a_float32_variance_beyond_its_range():
+    arguments = torch.tensor([[-450.0, 600]]).half(), torch.zeros(2), torch.tensor([1e5, 9e4])
+    normalized = compiled(lambda *given: F.batch_norm(*given))(*arguments)
+    assert_elements([normalized], [F.batch_norm(*arguments)], rtol=1e-3)

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.onnx.ops
 from torch.nn import functional
 
 import webnn
@@ -20,6 +21,9 @@ INDEXING = {
     "gather": lambda x, i: x.gather(0, i[None]),
     "scatter": lambda x, i: x.scatter(0, i[:, None].expand(2, 4), 1.0),
     "one_hot": lambda x, i: functional.one_hot(i, 5),
+    "rotary_embedding": lambda x, i: torch.ops.onnx.RotaryEmbedding(
+        x[None, None, :2], x[:, :2], x[:, 2:], i[None]
+    ),
     "cross_entropy": lambda x, i: functional.cross_entropy(x.T[:2], i),
 }
 

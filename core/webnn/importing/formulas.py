@@ -245,12 +245,26 @@ def top_k(b: Emitter, x: Operand, count: int, axis: int, *, largest: bool) -> tu
 def reverse_sequences(
     b: Emitter, x: Operand, lengths: Operand, time_axis: int, batch_axis: int
 ) -> Operand:
+    """Reverse the start of each sequence. A length beyond the axis is an error."""
     rank = len(x.shape)
     time_axis, batch_axis = t.axes_of([time_axis, batch_axis], rank)
+    lengths = b.check_indices(lengths, sizes=[x.shape[time_axis] + 1], from_end=False)
     time = t.positions_along(b, x, time_axis)
     ends = b.reshape(t.as_type(b, lengths, "int32"), t.along(batch_axis, x.shape[batch_axis], rank))
     sources = b.where(b.lesser(time, ends), ends - 1 - time, time)
     return b.gather_elements(x, t.expand(b, sources, x.shape), axis=time_axis)
+
+
+def multinomial(b: Emitter, logits: Operand, draws: Operand) -> Operand:
+    """An int32 class for each uniform number of `draws`, which is [batch, samples, 1].
+
+    It is the number of classes whose running total of probabilities the draw has reached.
+    """
+    batch, classes = logits.shape
+    totals = b.reshape(b.cumulative_sum(b.softmax(logits, 1), 1), [batch, 1, classes])
+    whole = t.narrow(b, totals, 2, classes - 1, 1)
+    reached = b.logical_and(b.lesser_or_equal(totals, draws * whole), b.lesser(totals, whole))
+    return b.reduce_sum(b.cast(reached, "int32"), axes=[2])
 
 
 def convolve_in_planes(

@@ -240,6 +240,13 @@ def one_hot(b: Emitter, indices: Operand, depth: int, axis: int) -> Operand:
     return b.equal(lifted, counting(b, along(axis, depth, len(shape) + 1), indices.data_type))
 
 
+def clamped(b: Emitter, x: Operand, lowest: int, highest: int) -> Operand:
+    """As the builder's `clamp`, for bounds that may be free sizes."""
+    if is_fixed((lowest, highest)):
+        return b.clamp(x, min_value=lowest, max_value=highest)
+    return b.min(b.max(x, lowest), highest)
+
+
 def crop(b: Emitter, x: Same, before: Sequence[int], after: Sequence[int]) -> Same:
     """Apply the negative amounts of a padding."""
     spans = [

@@ -23,7 +23,7 @@ from webnn.importing import (
 from webnn_tflite._call import Complex
 from webnn_tflite._constants import numpy_type
 from webnn_tflite._file import File, Signature, Subgraph, Tensor, parse
-from webnn_tflite._layouts import FIRST, LAST, channel_axes
+from webnn_tflite._layouts import CHANNELS_FIRST, CHANNELS_LAST, channel_axes
 from webnn_tflite._metadata import text_metadata
 from webnn_tflite._walker import Values, Walker
 
@@ -73,13 +73,14 @@ class TfliteFile:
         An input of which the operators tell nothing is NHWC, unless it is in `presumed_first`.
         """
         presumed = {
-            tensor: FIRST if name in presumed_first else LAST
+            tensor: CHANNELS_FIRST if name in presumed_first else CHANNELS_LAST
             for name, tensor in self._inputs.items()
             if len(tensor.shape) == 4
         }
         axes = channel_axes(self._graph, presumed)
+        nhwc = {tensor for tensor, axis in axes.items() if axis != CHANNELS_FIRST}
         inputs, outputs = (
-            {name for name, tensor in side.items() if axes.get(tensor, FIRST) != FIRST}
+            {name for name, tensor in side.items() if tensor in nhwc}
             for side in (self._inputs, self._outputs)
         )
         return inputs, outputs

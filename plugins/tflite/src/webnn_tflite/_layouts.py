@@ -7,7 +7,7 @@ import numpy as np
 
 from webnn_tflite._file import Operator, Subgraph, Tensor, custom_name
 
-FIRST, LAST = 1, 3
+CHANNELS_FIRST, CHANNELS_LAST = 1, 3
 _SAME, _TO_LAST, _TO_FIRST = (0, 1, 2, 3), (0, 2, 3, 1), (0, 3, 1, 2)
 # These take and give NHWC. Each has the position of its image among its inputs.
 _IMAGE_INPUTS = {
@@ -27,14 +27,16 @@ def channel_axes(graph: Subgraph, presumed: Mapping[Tensor, int]) -> dict[Tensor
     for operator in graph.operators:
         inputs, outputs = _activations(operator.inputs), _activations(operator.outputs)
         if (at := _IMAGE_INPUTS.get(operator.name)) is not None:
-            images |= dict.fromkeys([*_activations(operator.inputs[at : at + 1]), *outputs], LAST)
+            images |= dict.fromkeys(
+                [*_activations(operator.inputs[at : at + 1]), *outputs], CHANNELS_LAST
+            )
         elif inputs and outputs and (order := _axis_order(operator)):
             for x in inputs:
                 search.link(x, outputs[0], order)
             for y in outputs[1:]:
                 search.link(outputs[0], y, _SAME)
             if operator.name == "TRANSPOSE" and order in (_TO_LAST, _TO_FIRST):
-                transposed[inputs[0]] = FIRST if order == _TO_LAST else LAST
+                transposed[inputs[0]] = CHANNELS_FIRST if order == _TO_LAST else CHANNELS_LAST
     # From the strongest evidence to the weakest.
     search.spread(images)
     for tensor, axis in (*transposed.items(), *presumed.items()):

@@ -56,7 +56,7 @@ class Subgraphs(Protocol):
         inputs: Sequence[Value],
         *,
         repeats: int = 1,
-        is_nested: int = False,
+        is_nested: bool = False,
     ) -> list[Value]:
         """Import a body once, of `repeats` times in all. A nested one becomes a model."""
 

@@ -343,7 +343,7 @@ class _Bodies:
         inputs: Sequence[Value],
         *,
         repeats: int = 1,
-        is_nested: int = False,
+        is_nested: bool = False,
     ) -> list[Value]:
         walker, scope, b = self.walker, self.scope, self.walker._b
         if len(inputs) != len(graph.input):

@@ -56,6 +56,7 @@ from webnn_onnx.compat._errors import NotImplemented as NotImplemented  # not fo
 from webnn_onnx.compat._options import RunOptions, SessionOptions
 from webnn_onnx.compat._providers import (
     OrtEpDevice,
+    OrtHardwareDevice,
     get_all_providers,
     get_available_providers,
     get_device,
@@ -99,6 +100,7 @@ __all__ = [
     "OrtDeviceVendorId",
     "OrtEpDevice",
     "OrtExecutionProviderDevicePolicy",
+    "OrtHardwareDevice",
     "OrtHardwareDeviceType",
     "OrtMemType",
     "OrtMemoryInfo",

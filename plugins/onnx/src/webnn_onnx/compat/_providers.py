@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import webnn
+from webnn_onnx.compat._enums import OrtHardwareDeviceType
 
 CPU = "CPUExecutionProvider"
 _GPU_PROVIDERS = [
@@ -22,11 +23,21 @@ ProviderOptions: TypeAlias = dict[str, dict[str, str]]
 
 
 @dataclass(frozen=True)
+class OrtHardwareDevice:
+    type: OrtHardwareDeviceType = OrtHardwareDeviceType.CPU
+    vendor: str = ""
+    vendor_id: int = 0
+    device_id: int = 0
+    metadata: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class OrtEpDevice:
     ep_name: str = CPU
     ep_vendor: str = "webnn"
     ep_metadata: dict[str, str] = field(default_factory=dict)
     ep_options: dict[str, str] = field(default_factory=dict)
+    device: OrtHardwareDevice = field(default_factory=OrtHardwareDevice)
 
 
 def get_all_providers() -> list[str]:

@@ -3,6 +3,7 @@
 import copy
 import os
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from webnn_onnx.compat._caches import Sharing
 from webnn_onnx.compat._environment import session_threads
 from webnn_onnx.compat._feeds import Feed, check_shapes, converted
 from webnn_onnx.compat._options import RunOptions, SessionOptions
-from webnn_onnx.compat._providers import ProviderOptions, Providers, normalized, open_context
+from webnn_onnx.compat._providers import CPU, ProviderOptions, Providers, normalized, open_context
 from webnn_onnx.compat._signature import ModelMetadata, NodeArg
 from webnn_onnx.compat._values import OrtValue, are_fed_back, contents_of
 from webnn_onnx.compat._variants import Variants
@@ -52,7 +53,15 @@ class InferenceSession:
         self._model_path = None if isinstance(given, bytes) else os.fspath(given)
         self._source = given if isinstance(given, bytes) else Path(given).absolute()
         self._sess_options = copy.deepcopy(sess_options or SessionOptions())
-        self._start(normalized(providers, provider_options))
+        try:
+            requested = normalized(providers, provider_options)
+        except ValueError as error:
+            if not int(kwargs.get("enable_fallback", 1)):
+                raise
+            # ONNX Runtime only prints such an error, so programs that have one are in use.
+            warnings.warn(f"{error}. The CPU is used", webnn.FallbackWarning, 2)
+            requested = {CPU: {}}
+        self._start(requested)
 
     def _start(self, requested: ProviderOptions) -> None:
         source, options = self._source, self._sess_options
@@ -67,6 +76,7 @@ class InferenceSession:
                 _loading.write_optimized(source, importer.file, Path(target))
         self._requested, self._providers = requested, list(self._provider_options)
         self._signature = signature = importer.signature
+        self._model_meta = signature.metadata
         self._inputs_meta = [NodeArg(port) for port in signature.inputs.values()]
         self._outputs_meta = [NodeArg(signature.outputs[name]) for name in signature.output_names]
         # A sequence or an optional has no dtype here, so that it is always converted.
@@ -183,7 +193,7 @@ class InferenceSession:
         return [NodeArg(port) for port in self._signature.defaulted.values()]
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._signature.metadata
+        return self._model_meta
 
     def get_session_options(self) -> SessionOptions:
         return self._sess_options

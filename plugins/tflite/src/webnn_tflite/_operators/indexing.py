@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from webnn import Dim, Operand, ValidationError
+from webnn import Operand, ValidationError
 from webnn.backend import is_fixed, is_natural
 from webnn.importing import Emitter, Term, control
 from webnn.importing import tensors as t
@@ -59,21 +59,15 @@ def _(n: Call) -> Term:
     indices = _checked(b, n.stored(0), table.shape[:1])
     if not (quantization := n.quantization(1)) or n.output_type.kind != "f":
         return t.gather(b, table, indices, 0)
-    if isinstance(table, np.ndarray) and table.dtype == np.uint8:  # as in `layers.weights`
+    if isinstance(table, np.ndarray) and table.dtype == np.uint8:  # as in `factors.weights`
         table = table.view(np.int8)
     scale, _ = parameters(quantization, table.shape)
     scales = t.gather(b, scale, indices, 0) if len(scale) > 1 else scale
     return b.cast(b.operand(t.gather(b, table, indices, 0)), "float32") * b.operand(scales)
 
 
-def _clamped(b: Emitter, x: Operand, highest: int) -> Operand:
-    if isinstance(highest, Dim):
-        return b.min(b.max(x, 0), highest)
-    return b.clamp(x, min_value=0, max_value=highest)
-
-
 def _start(b: Emitter, starts: Operand, axis: int, room: int) -> Operand:
-    return t.as_type(b, _clamped(b, t.pick(b, starts, 0, axis), room), "int32")
+    return t.as_type(b, t.clamped(b, t.pick(b, starts, 0, axis), 0, room), "int32")
 
 
 @converts("SLICE", moves=FIRST)
@@ -105,7 +99,7 @@ def _(n: Call) -> Operand:
     for axis, (size, count) in enumerate(zip(x.shape, update.shape, strict=True)):
         if count != size:
             sources = t.counting(b, [size], "int32") - _start(b, starts, axis, size - count)
-            clamped = _clamped(b, sources, count - 1)
+            clamped = t.clamped(b, sources, 0, count - 1)
             update = b.gather(update, clamped, axis=axis)
             masks.append(b.reshape(b.equal(sources, clamped), t.along(axis, size, len(x.shape))))
     for inside in masks:

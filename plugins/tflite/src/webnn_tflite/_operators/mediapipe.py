@@ -77,8 +77,8 @@ def _(n: Call) -> Operand:
     if (rows, columns) != (n["StrideH"], n["StrideW"]):
         raise NotSupportedError("it is supported only with strides that equal its window")
     batch, height, width, channels = x.shape
-    spread = [batch * height, 1, width, 1, channels]
-    indices = b.reshape(b.cast(n.operand(1), "int32"), spread)
+    in_windows = [batch * height, 1, width, 1, channels]
+    indices = b.reshape(b.cast(n.operand(1), "int32"), in_windows)
     is_chosen = b.equal(indices, t.counting(b, [rows, 1, columns, 1], "int32"))
-    y = b.where(is_chosen, b.reshape(x, spread), 0)
+    y = b.where(is_chosen, b.reshape(x, in_windows), 0)
     return b.reshape(y, [batch, height * rows, width * columns, channels])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from webnn import Operand
+from webnn.importing import formulas
 from webnn.importing import tensors as t
 from webnn_tflite._call import Call, converts
 
@@ -20,10 +21,6 @@ def _(n: Call) -> Operand:
 
 @converts("MULTINOMIAL", folds=False)
 def _(n: Call) -> Operand:
-    """A sample's class is the number of running totals that its random number has reached."""
     b, logits, (samples,) = n.b, n.operand(0), n.sizes(1)
-    batch, classes = logits.shape
-    totals = b.reshape(b.cumulative_sum(b.softmax(logits, 1), 1), [batch, 1, classes])
-    points = _drawn(n, [batch, samples, 1], "uniform") * t.narrow(b, totals, 2, classes - 1, 1)
-    reached = b.reduce_sum(b.cast(b.greater_or_equal(points, totals), "int32"), axes=[2])
-    return t.as_type(b, b.min(reached, classes - 1), n.output_type.name)
+    draws = _drawn(n, [logits.shape[0], samples, 1], "uniform")
+    return t.as_type(b, formulas.multinomial(b, logits, draws), n.output_type.name)

@@ -127,6 +127,8 @@ def _(
         x, heads_axis = b.reshape(x, [*x.shape[:2], num_heads, x.shape[2] // num_heads]), 2
     if cos.shape[-1] != (rotary_embedding_dim or x.shape[3]) // 2:
         raise NotSupportedError(f"its tables have {cos.shape[-1]} columns, not one for each pair")
+    if position_ids:
+        position_ids = b.check_indices(position_ids, sizes=cos.shape[:1])
     tables = []
     for table in cos, sin:
         rows = n.typed(b.gather(table, position_ids) if position_ids else table)

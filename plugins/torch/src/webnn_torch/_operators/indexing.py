@@ -200,8 +200,8 @@ def _(n: Call, x: Operand, indices: Indices, values: Operand, accumulate: bool =
         raise NotSupportedError("WebNN's scatters cannot accumulate")
     if mask in b.booleans and not more and t.size_of(values) == 1:
         assert mask is not None
-        spread = b.reshape(mask, [*mask.shape, *[1] * (len(x.shape) - len(mask.shape))])
-        return b.where(spread, t.reshape(b, n.typed(values), []), x)
+        chosen = b.reshape(mask, [*mask.shape, *[1] * (len(x.shape) - len(mask.shape))])
+        return b.where(chosen, t.reshape(b, n.typed(values), []), x)
     selection = _Selection(n, x, indices)
     order, sizes = selection.result_order(), [*selection.block, *selection.rest]
     updates = n.filled(values, [sizes[axis] for axis in order])

@@ -48,14 +48,6 @@ def _windows(sizes: Ints, taps: Ints, stride: Ints, dilation: Ints, pad: Ints) -
     return [WindowAxis(*row) for row in zip(sizes, *columns)]
 
 
-def _options(height: WindowAxis, width: WindowAxis) -> dict[str, Any]:
-    return {
-        "padding": [height.before, height.after, width.before, width.after],
-        "strides": [height.stride, width.stride],
-        "dilations": [height.dilation, width.dilation],
-    }
-
-
 @converts(aten.convolution)
 def _(
     n: Call,
@@ -74,7 +66,7 @@ def _(
         raise NotSupportedError("WebNN has no transposed convolution over three axes")
 
     def planar(x: Operand, w: Operand, bias: Operand | None, *axes: WindowAxis) -> Operand:
-        options: dict[str, Any] = _options(*axes) | {"bias": bias, "groups": groups}
+        options: dict[str, Any] = formulas.window_options(*axes) | {"bias": bias, "groups": groups}
         if transposed:
             return n.b.conv_transpose2d(x, w, output_sizes=[1, *n.shape[2:]][-2:], **options)
         return n.b.conv2d(x, w, **options)
@@ -90,7 +82,7 @@ def _pooled(n: Call, pool: Callable[..., Operand], x: Operand, axes: list[Window
         else replace(a, after=Dim.max((count - 1) * a.stride + a.span - a.before - a.size, 0))
         for a, count in zip(axes, n.shape[-2:])
     ]
-    options = _options(*fitted)
+    options = formulas.window_options(*fitted)
     images = t.reshape(n.b, x, [1, *x.shape][-4:])
     y = pool(images, window_dimensions=[axis.taps for axis in axes], **options)
     return t.reshape(n.b, y, [*x.shape[:-2], *y.shape[2:]])
@@ -136,13 +128,10 @@ def _(
         """How many elements each window divides by. WebNN never counts the padding."""
         sides = []
         for axis, count in zip(axes, n.shape[-2:]):
-            margin, starts = (
-                axis.before * with_padding,
-                np.arange(count) * axis.stride - axis.before,
-            )
-            sides.append(
-                np.minimum(starts + axis.taps, axis.size + margin) - np.maximum(starts, -margin)
-            )
+            margin = axis.before if with_padding else 0
+            starts = np.arange(count) * axis.stride - axis.before
+            ends = np.minimum(starts + axis.taps, axis.size + margin)
+            sides.append(ends - np.maximum(starts, -margin))
         return np.outer(*sides)
 
     share = counts(False) / (divisor_override or counts(count_include_pad))
@@ -172,11 +161,6 @@ def _(n: Call, x: Operand, output_size: Ints) -> Operand:
     return _adaptive(n, x, n.b.max_pool2d, n.b.reduce_max)
 
 
-def _alike(n: Call, *parameters: Operand | None) -> list[Any]:
-    """A float16 layer may keep its parameters in float32."""
-    return [each and n.typed(each) for each in parameters]
-
-
 @converts(aten._native_batch_norm_legit_no_training)
 def _(
     n: Call,
@@ -188,7 +172,7 @@ def _(
     momentum: float,
     eps: float,
 ) -> Operand:
-    weight, bias, mean, variance = _alike(n, weight, bias, mean, variance)
+    x = t.as_type(n.b, x, variance.data_type)  # float16 may not hold a float32 variance
     return n.b.batch_normalization(x, mean, variance, scale=weight, bias=bias, epsilon=eps)
 
 
@@ -196,7 +180,9 @@ def _(
 def _(
     n: Call, x: Operand, shape: Ints, weight: Operand | None, bias: Operand | None, eps: float
 ) -> Operand:
-    axes, (weight, bias) = range(len(x.shape) - len(shape), len(x.shape)), _alike(n, weight, bias)
+    # A float16 layer may keep its parameters in float32.
+    weight, bias = (each and n.typed(each) for each in (weight, bias))
+    axes = range(len(x.shape) - len(shape), len(x.shape))
     return n.b.layer_normalization(x, scale=weight, bias=bias, axes=list(axes), epsilon=eps)
 
 

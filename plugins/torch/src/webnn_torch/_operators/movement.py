@@ -29,8 +29,8 @@ def _unflattened_product(b: Emitter, x: Operand, shape: Sequence[int]) -> Operan
 
 
 @converts(aten.view, aten._unsafe_view, aten.squeeze, aten.unsqueeze)
-def _(n: Call, x: Operand, _: object = None) -> Operand:
-    if isinstance(_, torch.dtype):
+def _(n: Call, x: Operand, target: object = None) -> Operand:
+    if isinstance(target, torch.dtype):
         raise NotSupportedError("WebNN cannot reinterpret bits")
     is_only_reader = len(n.node.args[0].users) == 1
     product = _unflattened_product(n.b, x, n.shape) if is_only_reader else None

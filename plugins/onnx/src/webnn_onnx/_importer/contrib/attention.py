@@ -10,7 +10,7 @@ from webnn_onnx._importer.call import Call
 from webnn_onnx._importer.contrib.defining import INT, INTS, defines, plus, refuse
 from webnn_onnx._importer.contrib.normalization import rows_at
 from webnn_onnx._importer.contrib.quantized import quantized_input, scaled_product
-from webnn_onnx._importer.operators.attention import joined_heads, split_heads
+from webnn_onnx._importer.operators.attention import heads_first, joined_heads, split_heads
 
 _COMMON: dict[str, Any] = {
     "num_heads": INT,
@@ -19,10 +19,6 @@ _COMMON: dict[str, Any] = {
     "mask_filter_value": -10000.0,
 }
 _PROJECTING: dict[str, Any] = _COMMON | {"do_rotary": 0, "past_present_share_buffer": 0}
-
-
-def heads_first(b: Emitter, x: Operand, heads: int) -> Operand:
-    return t.move_axis(b, split_heads(b, x, heads), 2, 1)
 
 
 def _visible(b: Emitter, mask: Operand, batch: int, keys: int) -> Operand:

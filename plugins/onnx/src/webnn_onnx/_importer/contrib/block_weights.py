@@ -3,7 +3,7 @@
 import numpy as np
 
 from webnn import Operand, ValidationError
-from webnn.backend import FLOATS, FOUR_BIT, Array, Descriptor, pack_four_bit
+from webnn.backend import FLOATS, FOUR_BIT, Array, Descriptor, ceil_div, pack_four_bit
 from webnn.importing import Emitter, Term, may_be_zero
 from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call
@@ -34,7 +34,7 @@ def _by_column(n: Call, index: int, columns: int, count: int) -> Array:
     packed = n.known(index)
     if packed.dtype != np.uint8:
         raise ValidationError(f"input {index} is {packed.dtype}; expected uint8")
-    return t.reshape(n.b, packed, [columns, -(-count * n["bits"] // 8)])
+    return t.reshape(n.b, packed, [columns, ceil_div(count * n["bits"], 8)])
 
 
 def _packed(n: Call, index: int, columns: int, count: int) -> Array:
@@ -109,7 +109,7 @@ def _(n: Call) -> Operand:
     if min(depth, columns) < 1 or not given.shape or not may_be_zero(given.shape[-1] - depth):
         raise ValidationError(f"cannot multiply {list(given.shape)} by {[depth, columns]}")
     x = t.reshape(b, given, [*(given.shape[:-1] or [1]), depth])
-    last, blocks, middle = len(x.shape) - 1, -(-depth // block), 1 << (bits - 1)
+    last, blocks, middle = len(x.shape) - 1, ceil_div(depth, block), 1 << (bits - 1)
     scales, data_type, zeros = _by_block(n, 2, columns, blocks), f"int{max(bits, 4)}", None
     if n.has(3) and b.dtype(n.tensor(3)) == np.uint8:
         data_type = f"u{data_type}"
@@ -228,7 +228,7 @@ def _(n: Call) -> Operand:
     b, x, block, count = n.b, n.operand(0), n["block_size"], n["N"] * n["K"]
     if n["quant_type"] not in _CODES or block < 1:
         raise ValidationError("expected a quant_type of 0 or 1, and a positive block_size")
-    codes, blocks = _CODES[n["quant_type"]], -(-count // block)
+    codes, blocks = _CODES[n["quant_type"]], ceil_div(count, block)
     pairs = b.constant(np.stack([codes.repeat(16), np.tile(codes, 16)], 1), x.data_type)
     numbers = b.gather(pairs, b.cast(n.operand(1), "int32"))
     flat = b.reshape(numbers, [t.size_of(numbers)])

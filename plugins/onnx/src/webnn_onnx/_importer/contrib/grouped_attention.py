@@ -9,9 +9,9 @@ from webnn.importing import Emitter
 from webnn.importing import tensors as t
 from webnn_onnx._importer import data_sizes
 from webnn_onnx._importer.call import Call
-from webnn_onnx._importer.contrib.attention import angles_at, heads_first
+from webnn_onnx._importer.contrib.attention import angles_at
 from webnn_onnx._importer.contrib.defining import FLOAT, INT, defines, plus, refuse
-from webnn_onnx._importer.operators.attention import joined_heads
+from webnn_onnx._importer.operators.attention import heads_first, joined_heads
 
 _PAST, _LAST, _TOTAL, _COS, _POSITIONS, _BIAS, _SINK = 3, 5, 6, 7, 9, 10, 11
 _LONGEST_WINDOW = 1 << 30

@@ -9,6 +9,7 @@ from webnn.importing import Term
 from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, Value
 from webnn_onnx._importer.contrib.defining import INT, defines, plus
+from webnn_onnx._importer.operators.normalization import rms_normalized
 from webnn_onnx._importer.operators.quantization import dequantize
 
 _EPSILON = 1e-12
@@ -18,19 +19,13 @@ _WORDS, _POSITIONS, _SEGMENTS, _GAMMA, _BETA, _MASK = range(2, 8)
 @defines("SimplifiedLayerNormalization", "X scale", "", axis=-1, epsilon=1e-5, stash_type=1)
 @defines("SimplifiedLayerNormalization", "X scale", axis=-1, epsilon=1e-5, stash_type=1)
 def _(n: Call) -> tuple[Operand, ...]:
-    b, x, scale = n.b, n.operand(0), n.operand(1)
-    first, epsilon = t.axis_of(n["axis"], len(x.shape)), n["epsilon"]
-    axes = range(first, len(x.shape))
-    if (scale.shape, scale.data_type) == (x.shape[first:], x.data_type):
-        y = b.rms_normalization(x, scale, axes=axes, epsilon=epsilon)
-    else:
-        y = t.as_type(b, b.rms_normalization(x, axes=axes, epsilon=epsilon), scale.data_type)
-        y = y * scale
+    b, x, y = n.b, n.operand(0), rms_normalized(n)
     if n.output_count == 1:
         return (y,)
-    wide = t.as_type(b, x, "float32")
+    wide, rank = t.as_type(b, x, "float32"), len(x.shape)
+    axes = range(t.axis_of(n["axis"], rank), rank)
     mean = b.reduce_mean(wide * wide, axes=axes, keep_dimensions=True)
-    return y, b.reciprocal(b.sqrt(mean + epsilon))
+    return y, b.reciprocal(b.sqrt(mean + n["epsilon"]))
 
 
 def _normalized(n: Call, x: Operand, gamma: Operand, beta: Operand | None) -> Operand:

@@ -30,11 +30,9 @@ def _integers(n: Call, attribute: str, count: int = -1) -> Array:
 
 def _reals(n: Call, attribute: str, count: int = -1) -> Array:
     name = f"{attribute}_as_tensor" if f"{attribute}_as_tensor" in n.attributes else attribute
-    return (
-        ml.table(n, name, count, dtype=np.float64)
-        if count != -1 or name in n.attributes
-        else np.zeros(0)
-    )
+    if count == -1 and name not in n.attributes:
+        return np.zeros(0)
+    return ml.table(n, name, count, dtype=np.float64)
 
 
 def _nan_is_true(n: Call, count: int) -> Array:
@@ -87,9 +85,9 @@ def _aggregated(n: Call, forest: Forest, aggregate: str, trees: int) -> Operand:
 
 
 def _plus(n: Call, scores: Operand, base: Array) -> Operand:
-    return (
-        scores + n.b.constant(base.astype(n.b.dtype(scores)), "float32") if base.any() else scores
-    )
+    if not base.any():
+        return scores
+    return scores + n.b.constant(base.astype(n.b.dtype(scores)), "float32")
 
 
 def _single(n: Call, scores: Operand) -> Operand:

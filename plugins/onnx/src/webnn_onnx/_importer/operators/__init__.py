@@ -27,9 +27,10 @@ from webnn_onnx._importer.operators import (  # noqa: F401
     transcendental,
 )
 
-_REASONS = {
-    "WebNN cannot decode images": "ImageDecoder",
-    "WebNN has no strings": "RegexFullMatch StringConcat StringNormalizer StringSplit",
+INEXPRESSIBLE = {
+    "ImageDecoder": "WebNN cannot decode images",
+    "RegexFullMatch": "WebNN has no strings",
+    "StringConcat": "WebNN has no strings",
+    "StringNormalizer": "WebNN has no strings",
+    "StringSplit": "WebNN has no strings",
 }
-
-INEXPRESSIBLE = {name: reason for reason, names in _REASONS.items() for name in names.split()}

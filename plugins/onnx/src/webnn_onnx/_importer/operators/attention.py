@@ -24,9 +24,14 @@ def joined_heads(b: Emitter, x: Operand) -> Operand:
     return b.reshape(t.move_axis(b, x, 1, 2), [batch, tokens, heads * features])
 
 
-def _heads_first(n: Call, index: int, attribute: str) -> Operand:
+def heads_first(b: Emitter, x: Operand, heads: int) -> Operand:
+    """[batch, tokens, hidden] as [batch, heads, tokens, features]."""
+    return t.move_axis(b, split_heads(b, x, heads), 2, 1)
+
+
+def _by_head(n: Call, index: int, attribute: str) -> Operand:
     x = n.operand(index)
-    return x if len(x.shape) == 4 else t.move_axis(n.b, split_heads(n.b, x, n[attribute]), 2, 1)
+    return x if len(x.shape) == 4 else heads_first(n.b, x, n[attribute])
 
 
 def _after_past(n: Call, index: int, new: Operand) -> Operand:
@@ -69,10 +74,15 @@ def _band(n: Call, past: int, tokens: int) -> dict[str, Any]:
     return {"causal": after is not None, "offset": past + ahead, "window": window}
 
 
+def _filled_lengths(n: Call, keys: int) -> Operand:
+    """The input nonpad_kv_seqlen, as int32."""
+    return n.b.cast(n.b.check_indices(n.operand(6), sizes=[keys + 1], from_end=False), "int32")
+
+
 def _visible_in_cache(n: Call, queries: int, keys: int) -> Operand:
     """A mask for a cache that each sequence has filled to a length of its own."""
     b, (before, after) = n.b, _reach(n)
-    lengths = t.reshape(b, b.cast(n.operand(6), "int32"), [t.size_of(n.tensor(6)), 1, 1, 1])
+    lengths = t.reshape(b, _filled_lengths(n, keys), [t.size_of(n.tensor(6)), 1, 1, 1])
     columns = t.counting(b, [keys], "int32")
     visible = b.lesser(columns, lengths)
     positions = lengths + (t.counting(b, [queries, 1], "int32") - queries)
@@ -101,13 +111,13 @@ def _(n: Call) -> tuple[Operand, ...]:
         raise NeedsStandardBody
     if n.has(4) != n.has(5) or (n.has(4) and n.has(6)):
         raise ValidationError("expected past_key with past_value, and then no nonpad_kv_seqlen")
-    query, new_key = _heads_first(n, 0, "q_num_heads"), _heads_first(n, 1, "kv_num_heads")
+    query, new_key = _by_head(n, 0, "q_num_heads"), _by_head(n, 1, "kv_num_heads")
     key = _after_past(n, 4, new_key)
-    value = _after_past(n, 5, _heads_first(n, 2, "kv_num_heads"))
+    value = _after_past(n, 5, _by_head(n, 2, "kv_num_heads"))
     queries, keys = query.shape[2], key.shape[2]
     mask = _given_mask(n, keys, query.data_type)
     if n.has(6) and _reach(n)[1] == 0:  # no query sees past the end of its sequence
-        lengths = t.expand(b, b.cast(n.operand(6), "int32"), query.shape[:1])
+        lengths = t.expand(b, _filled_lengths(n, keys), query.shape[:1])
         band = _band(n, -queries, queries + keys) | {"positions": lengths}
     elif n.has(6):
         mask, band = _restricted(b, mask, _visible_in_cache(n, queries, keys)), {}
@@ -126,7 +136,10 @@ def _(n: Call) -> Term:
     pairs = (n.get("rotary_embedding_dim") or heads.shape[3]) // 2
 
     def per_token(cache: Term) -> Operand:
-        table = b.operand(t.gather(b, cache, n.tensor(3), 0) if n.has(3) else cache)
+        table = b.operand(cache)
+        if n.has(3):
+            positions = b.check_indices(n.operand(3), sizes=table.shape[:1], from_end=False)
+            table = b.gather(table, positions)
         if len(table.shape) != 3 or is_natural(-pairs) or is_natural(pairs - table.shape[2] - 1):
             raise ValidationError(f"a cache of {list(cache.shape)} does not fit {pairs} pairs")
         shape = [*table.shape[:2], pairs]

@@ -98,17 +98,23 @@ def _(n: Call) -> Operand:
     return n.b.min(x, 1) if x.data_type.startswith("uint") else n.b.sign(x)
 
 
+def _is_whole(exponent: Term) -> bool:
+    """Whether it is known to have only small whole numbers, none of them negative."""
+    return isinstance(exponent, np.ndarray) and bool(np.isin(exponent, range(64)).all())
+
+
 @converts("Pow")
 def _(n: Call) -> Term:
     b, base, exponent = n.b, n.operand(0), n.operand(1)
-    if _DOUBLE in (b.dtype(base), b.dtype(exponent)):
-        wide = (b.operand(t.convert(b, each, _DOUBLE)) for each in n.tensors())
-        return t.convert(b, b.pow(*wide), b.dtype(base))
-    mixed = base.data_type != exponent.data_type
-    floats = base.data_type in FLOATS or exponent.data_type in FLOATS
-    common = "float32" if mixed and floats else base.data_type
-    power = b.pow(t.as_type(b, base, common), t.as_type(b, exponent, common))
-    return t.as_type(b, power, base.data_type)
+    common = b.dtype(base)
+    if base.data_type in FLOATS:
+        if b.dtype(exponent) != common:
+            is_double = _DOUBLE in (common, b.dtype(exponent))
+            common = _DOUBLE if is_double else np.dtype(np.float32)
+    elif exponent.data_type in FLOATS and not _is_whole(n.tensor(1)):
+        common = _DOUBLE  # float32 would round a result above 2**24
+    power = b.pow(*(b.operand(t.convert(b, each, common)) for each in n.tensors()))
+    return t.convert(b, power, b.dtype(base))
 
 
 def _halves(x: Operand) -> tuple[Operand, Operand]:

@@ -14,6 +14,8 @@ from webnn.importing.sizes import Ratio, Sizes
 from webnn_onnx._importer import data_sizes
 from webnn_onnx._importer.call import Call, converts
 
+_MOST_POSITIONS = 2**31 - 1  # a circular cache rejects only negative ones
+
 
 def _checked(n: Call, axes: Sequence[int]) -> tuple[Term, Term]:
     """The data and the indices, which are the first two inputs."""
@@ -79,11 +81,7 @@ def _(n: Call) -> Term:
 
 def _forward(b: Emitter, indices: Operand, size: int) -> Operand:
     """Indices as int32 that count from the start."""
-    if isinstance(size, Dim):
-        indices = b.min(b.max(indices, -size), size - 1)
-    else:
-        indices = b.clamp(indices, min_value=-size, max_value=size - 1)
-    indices = t.as_type(b, indices, "int32")
+    indices = t.as_type(b, t.clamped(b, indices, -size, size - 1), "int32")
     return b.where(b.lesser(indices, 0), indices + size, indices)
 
 
@@ -138,9 +136,12 @@ def _(n: Call) -> Operand:
     axis = t.axis_of(n["axis"], rank)
     count, capacity = update.shape[axis], cache.shape[axis]
     targets = t.counting(b, t.along(axis, count, rank), "int64")
+    is_circular = n.word("mode", "linear", "circular") == "circular"
     if n.has(2):
-        targets = targets + b.reshape(n.operand(2), t.along(0, cache.shape[0], rank))
-    if n.word("mode", "linear", "circular") == "circular":
+        limit = _MOST_POSITIONS if is_circular else capacity - count + 1
+        starts = b.check_indices(n.operand(2), sizes=[limit], from_end=False)
+        targets = targets + b.reshape(starts, t.along(0, cache.shape[0], rank))
+    if is_circular:
         targets = targets - targets / capacity * capacity
     return b.scatter_elements(cache, t.expand(b, targets, update.shape), update, axis=axis)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -249,7 +249,7 @@ def _(n: Call) -> tuple[Value, ...]:
         value = n.inputs[index] if n.has(index) else default
         return value if is_tensor(value) else n.tensor(index)
 
-    def trip(number: Term, states: Sequence[Value], **options: int) -> _Trip:
+    def trip(number: Term, states: Sequence[Value], **options: Any) -> _Trip:
         if not n["body"].output:
             raise ValidationError("its body gives no condition")
         goes_on, *results = n.run(n["body"], [number, np.array(True), *states], **options)
@@ -274,7 +274,7 @@ def _scan(n: Call, states: Sequence[Value], inputs: Sequence[Term]) -> list[Valu
         for x, axis in zip(inputs, axes)
     ]
 
-    def trip(number: Term, states: Sequence[Value], **options: int) -> _Trip:
+    def trip(number: Term, states: Sequence[Value], **options: Any) -> _Trip:
         slices = []
         for x, axis, backward in zip(inputs, axes, backwards, strict=True):
             if isinstance(number, np.ndarray):

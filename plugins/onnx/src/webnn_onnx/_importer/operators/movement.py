@@ -72,7 +72,7 @@ def _(n: Call) -> Term:
 def _(n: Call) -> Term:
     x = n.tensor(0)
     axes = t.axes_of(n.numbers(1, "axes"), len(x.shape))
-    if not axes and not n.has(1):
+    if not axes:  # as in ONNX Runtime, an empty list also means all axes of size 1
         for size in x.shape:
             if isinstance(size, Dim) and may_be_zero(size - 1):
                 raise UnknownSize(f"its rank depends on whether the size {size} is 1", size)

@@ -30,6 +30,8 @@ def _(n: Call) -> Operand:
     sizes = [len(pool) / length for length, pool in enumerate(pools, 1)]
     if any(size % 1 for size in sizes) or sum(sizes) != len(places) or min(places, default=-1) < 0:
         raise ValidationError("its pool, ngram_counts and ngram_indexes do not fit each other")
+    if len(np.unique(places)) < len(places):
+        raise NotSupportedError("ngram_indexes gives one place to several n-grams")
     rows = x if len(x.shape) == 2 else b.reshape(x, [1, t.size_of(x)])
     counts = []
     for length, pool in enumerate(pools, 1):

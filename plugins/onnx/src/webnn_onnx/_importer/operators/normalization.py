@@ -64,7 +64,9 @@ def _(n: Call) -> tuple[Operand, ...]:
     if n.version < 14 and n.output_count > 1:
         raise NotSupportedError("training mode is supported from opset 14")
     training = n.get("training_mode")
-    data_type = "float32" if training else x.data_type
+    # A float32 variance may be out of the range of a float16 input.
+    is_mixed = any(n.operand(index).data_type != x.data_type for index in range(1, 5))
+    data_type = "float32" if training or is_mixed else x.data_type
     scale, bias, mean, variance = (
         t.reshape(b, t.as_type(b, n.operand(index), data_type), [t.size_of(n.tensor(index))])
         for index in range(1, 5)
@@ -74,12 +76,14 @@ def _(n: Call) -> tuple[Operand, ...]:
     running = []
     if training:
         axes = [axis for axis in range(len(image.shape)) if axis != 1]
-        centre, image, spread = _moments(b, image, axes)
-        mean, variance = b.reshape(centre, mean.shape), b.reshape(spread, variance.shape)
+        batch_mean, image, batch_variance = _moments(b, image, axes)
+        mean = b.reshape(batch_mean, mean.shape)
+        variance = b.reshape(batch_variance, variance.shape)
         for old, new in ((n.operand(3), mean), (n.operand(4), variance)):
             fresh = t.as_type(b, new, old.data_type)
             running.append(old * n["momentum"] + fresh * (1 - n["momentum"]))
         mean = t.expand(b, b.constant(0, data_type), mean.shape)  # the image is centred now
+    image = t.as_type(b, image, data_type)
     y = b.batch_normalization(image, mean, variance, scale=scale, bias=bias, epsilon=n["epsilon"])
     return t.reshape(b, t.as_type(b, y, x.data_type), x.shape), *running
 
@@ -108,16 +112,21 @@ def _(n: Call) -> tuple[Operand, ...]:
     return y, mean, b.reciprocal(b.sqrt(variance + epsilon))
 
 
-@converts("RMSNormalization")
-def _(n: Call) -> Operand:
-    if 0 in n.tensor(0).shape:
-        raise NeedsStandardBody
+def rms_normalized(n: Call) -> Operand:
+    """The scale may broadcast, and have another type than the input."""
     b, x, scale = n.b, n.operand(0), n.operand(1)
     first = t.axis_of(n["axis"], len(x.shape))
     options = {"axes": range(first, len(x.shape)), "epsilon": n["epsilon"]}
     if (scale.shape, scale.data_type) == (x.shape[first:], x.data_type):
         return b.rms_normalization(x, scale, **options)
     return t.as_type(b, b.rms_normalization(x, **options), scale.data_type) * scale
+
+
+@converts("RMSNormalization")
+def _(n: Call) -> Operand:
+    if 0 in n.tensor(0).shape:
+        raise NeedsStandardBody
+    return rms_normalized(n)
 
 
 @converts("GroupNormalization", folds=False)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from webnn import Dim, NotSupportedError, Operand, ValidationError
-from webnn.backend import WindowAxis, ceil_div, value_range
+from webnn.backend import WindowAxis, ceil_div
 from webnn.importing import Emitter, UnknownSize, formulas, is_fixed, is_natural
 from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
@@ -126,9 +126,12 @@ def _(n: Call) -> tuple[Operand, ...]:
     if n.output_count == 1:
         return (y,)
     positions, inside = windows.tap_positions(b, axes)
+    # A tap in the padding repeats its window's first pixel, so it cannot win a tie for itself.
+    first = np.take_along_axis(positions, inside.argmax(1, keepdims=True), 1)
+    positions = np.where(inside, positions, first)
     images, pixels = math.prod(x.shape[:2]), math.prod(x.shape[2:])
     taps = t.take(b, b.reshape(x, [images, pixels]), positions, 1)
-    best = b.arg_max(b.where(b.operand(inside), taps, value_range(x.data_type)[0]), 2)
+    best = b.arg_max(taps, 2)
     if n["storage_order"]:
         coordinates = np.unravel_index(positions, x.shape[2:])
         positions = np.asarray(np.ravel_multi_index(coordinates, x.shape[2:], order="F"))
@@ -144,7 +147,8 @@ def _(n: Call) -> Operand:
     sizes = [(axis.size - 1) * axis.stride + axis.taps - axis.before - axis.after for axis in axes]
     shape, count = n.sizes(2) or [*x.shape[:2], *sizes], t.size_of(x)
     zeros = b.expand(b.constant(0, x.data_type), [math.prod(shape)])
-    filled = b.scatter_elements(zeros, b.reshape(n.operand(1), [count]), b.reshape(x, [count]))
+    indices = b.check_indices(n.operand(1), sizes=zeros.shape, from_end=False)
+    filled = b.scatter_elements(zeros, b.reshape(indices, [count]), b.reshape(x, [count]))
     return b.reshape(filled, shape)
 
 

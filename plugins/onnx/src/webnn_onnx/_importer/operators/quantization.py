@@ -46,9 +46,8 @@ def parameters(
 
 def _filled(b: Emitter, scalar: Term, like: Term) -> Term:
     scalar = t.reshape(b, scalar, [])
-    if isinstance(scalar, np.ndarray) and is_fixed(
-        like.shape
-    ):  # backends want to read their zero points
+    # Backends want to read their zero points, so a constant stays one.
+    if isinstance(scalar, np.ndarray) and is_fixed(like.shape):
         return np.broadcast_to(scalar, like.shape)
     return b.expand(b.operand(scalar), like.shape)
 

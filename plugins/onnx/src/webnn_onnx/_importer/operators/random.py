@@ -6,7 +6,7 @@ import numpy as np
 
 from webnn import Operand, ValidationError
 from webnn.backend import FLOATS
-from webnn.importing import DType, Term
+from webnn.importing import DType, Term, formulas
 from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
 from webnn_onnx._importer.file import numpy_type
@@ -51,14 +51,9 @@ def _(n: Call) -> Term:
 
 @converts("Multinomial", folds=False)
 def _(n: Call) -> Term:
-    """A sample is the number of classes whose running total of weights a draw has reached."""
     b, logits = n.b, t.as_type(n.b, n.operand(0), "float32")
-    batch, classes = logits.shape
-    totals = b.reshape(b.cumulative_sum(b.softmax(logits, 1), 1), [batch, 1, classes])
-    whole = t.narrow(b, totals, 2, classes - 1, 1)
-    draws = _drawn(n, [batch, n["sample_size"], 1]) * whole
-    reached = b.logical_and(b.lesser_or_equal(totals, draws), b.lesser(totals, whole))
-    return t.convert(b, b.reduce_sum(b.cast(reached, "int32"), axes=[2]), _result_type(n))
+    draws = _drawn(n, [logits.shape[0], n["sample_size"], 1])
+    return t.convert(b, formulas.multinomial(b, logits, draws), _result_type(n))
 
 
 @converts("Dropout", folds=False)

@@ -122,7 +122,10 @@ class Network:
         state_inputs = (5, 6) if n.op_type == "LSTM" else (5,)
         self._states = [self._time_first(n.operand(i)) if n.has(i) else None for i in state_inputs]
         full = not n.has(4) or (n.is_size(4) and set(n.sizes(4)) <= {self._x.shape[0]})
-        self._lengths = None if full else t.as_type(b, n.operand(4), "int32")
+        self._lengths: Operand | None = None
+        if not full:
+            lengths = b.check_indices(n.operand(4), sizes=[self._x.shape[0] + 1], from_end=False)
+            self._lengths = t.as_type(b, lengths, "int32")
         defaults = _DEFAULT_ACTIVATIONS[n.op_type]
         self._per_side = len(defaults)
         self._names = [name.lower() for name in n.get("activations", defaults * self._sides)]

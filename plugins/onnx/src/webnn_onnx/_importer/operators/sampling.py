@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from webnn import Dim, Operand, ValidationError
+from webnn.backend import FLOATS
 from webnn.importing import Emitter, control
 from webnn.importing import tensors as t
 from webnn_onnx._importer.call import Call, converts
@@ -32,19 +33,13 @@ def _taps(b: Emitter, coordinate: Operand, mode: str) -> list[Tap]:
     ]
 
 
-def _within(b: Emitter, position: Operand, size: int) -> Operand:
-    if isinstance(size, Dim):
-        return b.min(b.max(position, 0), size - 1)
-    return b.clamp(position, min_value=0, max_value=size - 1)
-
-
 def _length(b: Emitter, size: int) -> Any:
     """A size that floats can be added to."""
     return b.cast(b.range(size, size + 1), "float32") if isinstance(size, Dim) else size
 
 
 def _zero_outside(b: Emitter, taps: Sequence[Tap], size: int) -> list[Tap]:
-    bounded = [_within(b, position, size) for position, _ in taps]
+    bounded = [t.clamped(b, position, 0, size - 1) for position, _ in taps]
     return [(p, b.where(b.equal(p, tap[0]), tap[1], 0)) for p, tap in zip(bounded, taps)]
 
 
@@ -103,7 +98,7 @@ def _(n: Call) -> Operand:
     def confined(position: Operand, size: int) -> Operand:
         if padding == "reflection":
             position = _reflected(b, position, -margin, _length(b, size - 1) + margin)
-        return _within(b, position, size)
+        return t.clamped(b, position, 0, size - 1)
 
     axes = []
     for index, size in enumerate(sizes):
@@ -164,6 +159,8 @@ def _corners(n: Call, boxes: Operand, axis: int) -> list[Operand]:
 
 def _pooled_boxes(n: Call, image: Operand, axes: Sequence[Tap], reduce: str) -> Operand:
     b, x = n.b, n.operand(0)
+    image = t.as_type(b, image, "int32") if image.data_type in FLOATS else image
+    image = b.check_indices(image, sizes=x.shape[:1], from_end=False)
     image = b.reshape(t.as_type(b, image, "int32"), [image.shape[0], 1, 1])
     return t.move_axis(b, t.as_type(b, _interpolated(b, x, image, axes, reduce), x.data_type), 3, 1)
 
