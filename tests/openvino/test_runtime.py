@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import random_weights
 from graphs import assert_close, model_of, normal, on_reference
+from guard_pages import computed_in_guards
 
 from webnn._cli.vision.networks import classifier
 
@@ -61,3 +62,11 @@ def test_a_network_runs_whole(context, network, layout):
     graph = context.compile(model)
     assert "in 1 partition" in graph.explain()
     assert_close(context.compute(graph, inputs), on_reference(model, inputs))
+
+
+@pytest.mark.parametrize("data_type", ["int8", "uint8", "float16"])
+def test_a_gather_reads_nothing_past_the_end_of_its_input(context, data_type):
+    inputs = {"x": np.arange(120).reshape(2, 5, 4, 3).astype(data_type)}
+    model = model_of(lambda b, x: b.resample2d(x, sizes=[4, 8], axes=[1, 2]), **inputs)
+    actual = computed_in_guards(context, context.compile(model), inputs, at_end=True)
+    np.testing.assert_array_equal(actual["y"], on_reference(model, inputs)["y"])

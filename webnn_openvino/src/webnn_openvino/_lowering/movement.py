@@ -4,7 +4,7 @@ import numpy as np
 
 from webnn import ops
 from webnn.backend import FLOATS, Dim, Node, Value, is_fixed
-from webnn_openvino._lowering.net import Net, Port, lower
+from webnn_openvino._lowering.net import BYTES, Net, Port, lower
 
 _BEFORE_THE_START = -(2**31)
 
@@ -111,7 +111,9 @@ def _positions(net: Net, node: Node, indices: Port) -> Port:
 
 @lower(ops.gather)
 def _(net: Net, node: Node, x: Port, indices: Port) -> Port:
-    axis = net.integers(node.options.axis)
+    axis, source = net.integers(node.options.axis), node.inputs[0]
+    if net.is_cpu and source.data_type in BYTES and source in net.variables:
+        x = net.copied(source, x)  # it loads whole words, also past the end of the caller's array
     return net.emit("Gather", x, _positions(net, node, indices), axis, batch_dims=0)
 
 
