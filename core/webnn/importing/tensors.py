@@ -5,6 +5,7 @@ Any size may be a `Dim`. A result with such a size is an operand, even if its so
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple, TypeVar, cast
 
@@ -102,7 +103,7 @@ def completed(shape: Sequence[int], count: int) -> list[int]:
 def transpose(b: Emitter, x: Same, order: Sequence[int]) -> Same:
     if list(order) == list(range(len(x.shape))):
         return x
-    if isinstance(x, np.ndarray) and x.size <= FOLD_LIMIT:
+    if isinstance(x, np.ndarray) and x.size <= FOLD_LIMIT and sorted(order) == [*range(x.ndim)]:
         return cast(Same, x.transpose(order))
     return cast(Same, b.transpose(b.operand(x), permutation=order))
 
@@ -119,7 +120,8 @@ def expand(b: Emitter, x: Same, shape: Sequence[int]) -> Same:
     if 0 in shape:
         return cast(Same, empty(b, x, shape))
     if arrays := small_arrays([x], shape):
-        return cast(Same, np.broadcast_to(arrays[0], shape))
+        with suppress(ValueError):  # the builder says what is wrong
+            return cast(Same, np.broadcast_to(arrays[0], shape))
     return cast(Same, b.like(b.expand(b.operand(x), shape), x))
 
 

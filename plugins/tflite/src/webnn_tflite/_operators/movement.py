@@ -159,7 +159,8 @@ def _(n: Call) -> Term:
     """Python's subscripts, with a bit in each mask for each of them."""
     x = n.term(0)
     begins, ends = n.sizes(1, signed=True), n.sizes(2, signed=True)
-    if not len(begins) == len(ends) == len(strides := n.numbers(3)) or 0 in strides:
+    strides = n.numbers(3)
+    if not len(begins) == len(ends) == len(strides) or 0 in strides:
         raise ValidationError(f"its begin, end and strides are {begins}, {ends} and {strides}")
     subscripts = list(zip(begins, ends, strides))
     consumed = sum(
@@ -241,6 +242,8 @@ def _(n: Call) -> Operand:
 @converts("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", moves=FIRST)
 def _(n: Call) -> Operand:
     b, x, block = n.b, n.operand(0), n["BlockSize"]
+    if block < 1 or len(x.shape) != 4:
+        raise ValidationError(f"it has blocks of {block} for the shape {list(x.shape)}")
     batch, height, width, channels = x.shape
     if n.name == "DEPTH_TO_SPACE":
         blocks = [batch * height, width, block, channels // block]

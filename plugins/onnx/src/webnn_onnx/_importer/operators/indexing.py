@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from webnn import Dim, Operand
+from webnn import Dim, Operand, ValidationError
 from webnn.backend import FLOATS
 from webnn.importing import Emitter, Term
 from webnn.importing import tensors as t
@@ -64,6 +64,11 @@ def _(n: Call) -> Term:
 @converts("GatherND")
 def _(n: Call) -> Term:
     b, x, indices, batch_rank = n.b, n.tensor(0), n.tensor(1), n.get("batch_dims", 0)
+    if not indices.shape or not 0 <= batch_rank <= len(x.shape) - indices.shape[-1]:
+        raise ValidationError(
+            f"indices of shape {list(indices.shape)} with {batch_rank} batch_dims "
+            f"do not fit the shape {list(x.shape)}"
+        )
     *listed, depth = indices.shape
     shape = (*listed, *x.shape[batch_rank + depth :])
     if 0 in shape:
@@ -148,7 +153,10 @@ def _(n: Call) -> Operand:
 
 @converts("OneHot")
 def _(n: Call) -> Operand:
-    b, indices, (depth,), values = n.b, n.operand(0), data_sizes.extents(n, 1), n.operand(2)
+    b, indices, values = n.b, n.operand(0), n.operand(2)
+    depth = n.only(1, data_sizes.extents(n, 1))
+    if isinstance(depth, float) and not math.isfinite(depth):
+        raise ValidationError(f"its depth is {depth}")
     depth = Ratio.of(depth).truncated()
     rank = len(indices.shape) + 1
     axis = t.axis_of(n["axis"], rank)
