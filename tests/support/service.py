@@ -24,6 +24,8 @@ from pathlib import Path
 import numpy as np
 from service_jobs import FILE_LIMIT, Client, Shared, files_limited
 
+from webnn_cpu._footprint import return_freed_memory
+
 THREADS = 8
 PATIENCE = 120  # seconds for a round, after which all stacks are shown and the process ends
 MOST_GROWTH = 0.01  # of resident memory, from the run's third quarter to its last
@@ -82,6 +84,8 @@ def work(client, jobs):
 
 
 def megabytes():
+    """Without the free pages that glibc holds on to, which come and go by tens of megabytes."""
+    return_freed_memory()
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
@@ -158,6 +162,8 @@ def main():
     sys.setswitchinterval(0.0005)  # so that threads meet at many more places
     with tempfile.TemporaryDirectory() as name:
         shared = Shared(arguments.backends.split(","), folder := Path(name))
+        for device in shared.devices if arguments.seconds else ():
+            Client(shared, arguments.seed, THREADS + 2).warm_up(device)
         clients, samples = serve(shared, arguments.seed, is_over)
         assert not list(folder.rglob("*.draft")), "a failed write has left its draft"
     report(clients, len(samples))

@@ -4,6 +4,7 @@ import gc
 import resource
 from collections import Counter
 from contextlib import contextmanager, suppress
+from itertools import product
 
 import host_models
 import numpy as np
@@ -20,6 +21,12 @@ FILE_LIMIT = 4 << 20  # for the whole process, so it leaves room for a driver's 
 _CHILD_FILE_LIMIT = 200
 # Engines compile for each of these on an empty cache, and a graph keeps only eight such programs.
 _PROMPTS = 1, 2, 3, 4, 5, 17, 40, 63, 90
+_SHAPES = {  # more than the 64 that a graph remembers
+    "dense": list(product(range(1, 7), range(1, 81), [DEPTH])),
+    "convolution": list(product([1], [3], range(3, 21), range(3, 21))),
+    "quantized": list(product(range(1, 151), [DEPTH])),
+    "host_step": list(product(range(1, 201))),
+}
 _SUFFIXES = ".wnn", ".onnx"
 
 
@@ -122,23 +129,29 @@ class Client:
         self.shapes.add((name, *(x.shape for x in inputs.values())))
         return self.call(kind, device.context.compute, getattr(device, name), inputs)
 
-    def dense(self, device):
-        x = whole_numbers(self.random, self.size(1, 6), self.size(1, 80), DEPTH)
+    def warm_up(self, device):
+        """Engines keep kernels for each shape, which would look like a leak until all have come."""
+        for job, shapes in _SHAPES.items():
+            for shape in shapes:
+                getattr(self, job)(device, shape)
+
+    def dense(self, device, shape=None):
+        x = whole_numbers(self.random, *shape or self.pick(_SHAPES["dense"]))
         equal(self.compute(device, "dense", x=x)["y"], models.dense_answer(x))
 
-    def convolution(self, device):
-        x = whole_numbers(self.random, 1, 3, self.size(3, 20), self.size(3, 20))
+    def convolution(self, device, shape=None):
+        x = whole_numbers(self.random, *shape or self.pick(_SHAPES["convolution"]))
         equal(self.compute(device, "convolution", x=x)["y"], models.convolution_answer(x))
 
-    def quantized(self, device):
-        x = whole_numbers(self.random, self.size(1, 150), DEPTH)
+    def quantized(self, device, shape=None):
+        x = whole_numbers(self.random, *shape or self.pick(_SHAPES["quantized"]))
         codes = self.random.integers(0, 256, x.shape, np.uint8)
         results = self.compute(device, "quantized", codes=codes, x=x)
         equal(results["sums"], models.product(codes, models.WEIGHTS))
         equal(results["halves"], models.product(x, models.WEIGHTS) / 2)
 
-    def host_step(self, device):
-        x = whole_numbers(self.random, self.size(1, 200))
+    def host_step(self, device, shape=None):
+        x = whole_numbers(self.random, *shape or self.pick(_SHAPES["host_step"]))
         results = self.compute(device, "squares", x=x)
         equal(results["y"], x[x > 0] ** 2)
         equal(results["total"], x.sum())
