@@ -271,3 +271,15 @@ def test_a_format_with_free_dimensions_gets_pieces_or_a_reason(monkeypatch, tmp_
         check(webnn.create_context(backend="reference"), saved[-1], calls)
     with pytest.raises(webnn.NotSupportedError, match=r"cannot save .*non_zero 'positive'"):
         webnn.save(positive_squares()[0], tmp_path / "model.plain")
+
+
+def test_a_size_from_the_data_is_unknown_even_where_an_empty_input_multiplies_it():
+    b = emitter()
+    x = b.input("x", [3, "n"])
+    places = b.non_zero(b.input("mask", [3], "uint8"))
+    y = b.gather(x, places)
+    context = context_on("reference")
+    graph = context.compile(b.model({"y": b.reshape(y, [y.shape[1] * y.shape[2]])}))
+    assert graph.compute_shapes({"x": (3, 0), "mask": (3,)}) == {"y": (None,)}
+    inputs = {"x": np.zeros((3, 0), np.float32), "mask": np.uint8([1, 0, 1])}
+    assert context.compute(graph, inputs)["y"].shape == (0,)

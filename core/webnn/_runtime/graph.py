@@ -27,7 +27,7 @@ from webnn._types import Descriptor, Shape
 from webnn._types import arguments as parse
 from webnn._types.arrays import as_array
 from webnn._types.binding import dimensions_of
-from webnn._types.dim import Dim, substitution
+from webnn._types.dim import Size, names_in, substitution
 
 if TYPE_CHECKING:
     from webnn._runtime.context import Context
@@ -127,11 +127,13 @@ class Graph(Resource):
         sizing = Sizing(self._inputs, self._outputs) if is_fixed else program.sizing  # type: ignore[union-attr]
         sizes = sizing(given)[0]
         sizes = {name: sizes[leader] for name, leader in leaders.items()} | sizes
-        resize = substitution(lambda name: sizes.get(name, Dim(name)))
-        return {
-            name: tuple(None if isinstance(size, Dim) else size for size in map(resize, each.shape))
-            for name, each in self._outputs.items()
-        }
+        resize = substitution(sizes.__getitem__)
+
+        def known(size: Size) -> int | None:
+            """Not even a product with 0 counts, since `compute` takes no array for its output."""
+            return resize(size) if sizes.keys() >= set(names_in([size])) else None
+
+        return {name: tuple(map(known, each.shape)) for name, each in self._outputs.items()}
 
     def destroy(self) -> None:
         """Free the compiled code and the weights, once calls in flight have finished."""
