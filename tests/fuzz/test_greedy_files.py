@@ -333,6 +333,23 @@ def test_a_broadcast_of_negative_sizes_is_not_taken_for_a_size():
     assert substituted(webnn.Dim.max(size, 0), {"n": 2, "m": 1}.get) == 0
 
 
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_a_formula_that_does_not_broadcast_has_no_value(backend):
+    b = webnn.GraphBuilder()
+    (length,) = (b.input("x", ["n"]) + b.input("z", ["m"])).shape
+    context = webnn.create_context(backend=backend)
+    graph = context.compile(b.model({"y": b.range(0, length)}))
+    assert context.compute(graph, {"x": [0], "z": [0, 0]})["y"].tolist() == [0, 1]
+    with pytest.raises(webnn.ValidationError, match=r"to be 1 or broadcast\(m, n\)"):
+        context.compute(graph, {"x": [0, 0, 0], "z": [0, 0]})
+
+
+def test_long_names_stay_apart_and_keep_formulas_short():
+    first, second = (webnn.Dim("n" * 100_000 + end) for end in "ab")
+    assert first != second and str(first) == "n" * 100_000 + "a"
+    assert len(repr(webnn.Dim.max(first, second))) < 300
+
+
 @pytest.mark.parametrize("suffix", [".wnn", ".onnx", ".tflite"])
 def test_a_pipe_is_not_waited_for(tmp_path, suffix):
     os.mkfifo(path := tmp_path / f"model{suffix}")

@@ -13,7 +13,16 @@ from webnn._system.properties import cached_property
 from webnn._types import Descriptor, Shape, check_limits
 from webnn._types.binding import solve, sources, wrong_shape
 from webnn._types.checks import HOLDS, Check, noting
-from webnn._types.dim import Dim, Size, names_in, public_name, substitution
+from webnn._types.dim import (
+    Atom,
+    Dim,
+    Size,
+    broadcast_parts,
+    broadcasts_in,
+    names_in,
+    public_name,
+    substitution,
+)
 from webnn._types.size_program import SizeProgram
 
 _SAMPLE_SIZES = (64, 1, 2, 224, 3, 16, 512, 7)
@@ -33,11 +42,17 @@ class Conditions:
         for node in nodes:
             shapes = tuple(value and value.shape for value in node.operands)
             distinct.setdefault((node.operator, shapes, *node.options.values()), node)
+        seen, checked = set[Atom](), set[Size]()
         for node in distinct.values():
             if not node.is_fixed:
                 blanks = tuple(v and Value(v.shape, v.data_type) for v in node.operands)
                 with noting() as noted:
                     node._remade(blanks, lambda size: size)
+                # A formula may hold a broadcast that no node makes, which has no value if it fails.
+                checked.update(check.right for check in noted if check.relation == "broadcasts")
+                for joint in broadcasts_in(node._sizes(), seen):
+                    if joint not in checked:
+                        noted += [Check("1 or", part, joint) for part in broadcast_parts(joint)]
                 for check in noted:
                     if check not in self.checks:
                         self.checks[check] = replace(

@@ -11,12 +11,13 @@ from typing import Literal, NamedTuple
 
 from webnn._types.dim import Size, is_natural, may_be_zero
 
-Relation = Literal["equal", "at most", "broadcasts"]
+Relation = Literal["equal", "at most", "broadcasts", "1 or"]
 
 HOLDS: dict[Relation, Callable[[int, int], bool]] = {
     "equal": eq,
     "at most": le,
     "broadcasts": lambda size, target: size in (1, target),
+    "1 or": lambda size, target: size in (1, target),  # of a formula, and no ground for a guess
 }
 
 

@@ -12,7 +12,7 @@ import hashlib
 import math
 import operator
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Real
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
@@ -30,6 +30,7 @@ _MOST_TERMS, _LONGEST_TEXT, _LONGEST_PRODUCT = 1024, 1 << 16, 1 << 20
 _MOST_FACTORS, _MOST_BITS = 64, 256  # of one term
 _LARGEST_BOUND = 1 << 500  # two of them multiply without overflowing a float
 _MOST_COMPARED = 16  # beyond so many formulas, a minimum, maximum or broadcast keeps them all
+_LONGEST_NAME = 256  # a longer one is abridged in formulas, whose length is limited
 _MAX_DEPTH = 64  # of atoms within atoms. Computing and saving a formula recurse over them.
 _LARGEST_DIVISOR = 1 << 31  # of merged divisions, whose dividends engines compute in int64
 _NAMESAKE = " @ "
@@ -262,6 +263,8 @@ class Dim(_Number):
         if not isinstance(name, str) or not name:
             raise TypeError(f"a dimension's name is {name!r}; expected a string that is not empty")
         text = name if name.isidentifier() else repr(name)
+        if len(text) > _LONGEST_NAME:
+            text = f"{name[:32]!r}#{hashlib.sha256(repr(name).encode()).hexdigest()}"
         self._adopt({(Atom(text, "name", (name,), (0, math.inf)),): 1})
 
     def _adopt(self, terms: Polynomial) -> None:
@@ -467,6 +470,18 @@ def broadcast_size(a: Size, b: Size) -> Size:
     text, highest = f"broadcast({', '.join(map(repr, parts))})", max(bounds(a)[1], bounds(b)[1])
     lowest = min(0, bounds(a)[0], bounds(b)[0])
     return _of_atom(Atom(text, "broadcast", tuple(parts), (lowest, highest)))
+
+
+def broadcasts_in(sizes: Iterable[object], seen: set[Atom]) -> Iterator[Size]:
+    """The results of broadcasting within the formulas. It skips the atoms `seen`, and adds more."""
+    for size in sizes:
+        for monomial in size.terms if isinstance(size, Dim) else ():
+            for atom in monomial:
+                if atom.kind != "name" and atom not in seen:
+                    seen.add(atom)
+                    yield from broadcasts_in(atom.operands, seen)
+                    if atom.kind == "broadcast":
+                        yield _of_atom(atom)
 
 
 def broadcast_parts(size: Size) -> tuple[Size, ...]:
