@@ -1,12 +1,8 @@
 """Every kernel against the reference, on every target, with guards around all that it touches."""
 
-import ctypes
-import mmap
 import os
-import sys
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from dot_cases import (
     blocks_case,
@@ -16,20 +12,19 @@ from dot_cases import (
     three_by_three_case,
 )
 from free_kernel_cases import FREE_CASES, calls_of
+from guard_pages import computed_in_guards, guard_cpu_memory
 from kernel_cases import FAMILIES, assert_as_the_reference, kernel_case, tile_case
 
 import webnn
-from webnn.backend import substituted
-from webnn.compiler import microkernels, plan
+from webnn.compiler import microkernels
 from webnn.compiler.kernels import matmul_variants, narrow_winograd
 from webnn.compiler.language.dots import AMX_DOTS, BFLOAT16, BLOCK_DOTS, DOTS, PMADDWD, SDOT
-from webnn_cpu import _device, _memory
+from webnn_cpu import _device
 from webnn_cpu._backend import CpuBackend
 from webnn_cpu._self_test import dots_in
 from webnn_cpu._target import runnable_targets
 
 SEEDS = range(int(os.environ.get("WEBNN_TEST_SEEDS", "1")))
-GUARD, POISON = 256, 0xFF  # NaN as any float, so that a stray read shows too
 TARGETS = {name: replace(x, tests_itself=False) for name, x in runnable_targets().items()}
 # LLVM splits wide vectors, so the tiles of the other instruction sets run on any CPU.
 _best = next(iter(TARGETS.values()))
@@ -39,63 +34,9 @@ TARGETS["as avx512"] = replace(
 TARGETS["as neon"] = replace(_best, lanes=4, registers=32, modelled_dots=(SDOT,))
 
 
-def guarded(size, at_end):
-    """Poisoned bytes, with a page that may not be touched right after them or right before."""
-    page = mmap.PAGESIZE
-    raw = np.frombuffer(mmap.mmap(-1, size + -size % page + 2 * page), np.uint8)
-    raw[:] = POISON
-    for address in map(ctypes.c_void_p, (raw.ctypes.data, raw[-page:].ctypes.data)):
-        if sys.platform == "win32":
-            old = ctypes.byref(ctypes.c_ulong())
-            assert ctypes.windll.kernel32.VirtualProtect(address, page, 1, old)
-        else:
-            assert not ctypes.CDLL(None).mprotect(address, page, 0)
-    inside = raw[page:-page]
-    return inside[len(inside) - size :] if at_end else inside[:size]
-
-
-def guarded_like(descriptor, at_end):
-    return guarded(descriptor.nbytes, at_end).view(descriptor.dtype).reshape(descriptor.shape)
-
-
-def computed_in_guards(context, graph, inputs, at_end):
-    given = {name: guarded_like(each, at_end) for name, each in inputs.items()}
-    for name, array in inputs.items():
-        given[name][...] = array
-    shapes = graph.compute_shapes({name: array.shape for name, array in inputs.items()})
-    outputs = {name: replace(graph.outputs[name], shape=shape) for name, shape in shapes.items()}
-    out = {name: guarded_like(each, at_end) for name, each in outputs.items()}
-    return context.compute(graph, given, out=out)
-
-
 @pytest.fixture
 def arena_guards(monkeypatch):
-    """Keeps temporaries apart. It gives a function that says whether the gaps are untouched."""
-    gaps, arenas, workers, zeros, link = [(0, GUARD)], [], [], _memory.zeros, _device.CpuExecutable
-
-    def plan_apart(uses, alignment, *_):
-        offsets, end = {}, GUARD
-        for storage in (each for step in uses for each in step if each.is_temporary):
-            if storage not in offsets:
-                offsets[storage], last = end, end + storage.nbytes
-                end = last + -last % alignment + GUARD
-                gaps.append((last, end))
-        return offsets, end
-
-    def allocate(size, what):
-        if "temporaries" not in what:
-            return zeros(size, what)
-        arenas.append(guarded(size, at_end=True))
-        return arenas[-1]
-
-    def are_untouched():
-        ends = ([substituted(end, lambda _: workers[0]) for end in gap] for gap in gaps)
-        return all((arenas[0][start:end] == POISON).all() for start, end in ends)
-
-    monkeypatch.setattr(_device, "CpuExecutable", lambda *x: workers.append(x[-1] - 1) or link(*x))
-    monkeypatch.setattr(plan, "plan_arena", plan_apart)
-    monkeypatch.setattr(_memory, "zeros", allocate)
-    return are_untouched
+    guard_cpu_memory(monkeypatch, apart=True)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -111,22 +52,20 @@ def test_kernels_match_the_reference_within_their_buffers(family, target, seed, 
     graph = context.compile(model, simplify=False)
     for at_end in (True, False):
         assert_as_the_reference(model, inputs, computed_in_guards(context, graph, inputs, at_end))
-    assert arena_guards()
 
 
 @pytest.mark.parametrize("target", runnable_targets())
 @pytest.mark.parametrize("case", FREE_CASES)
 def test_one_compile_serves_every_size_within_the_real_arena(case, target, monkeypatch):
     """The arena ends at a guard page, and is made anew for each call so that it has no slack."""
+    guard_cpu_memory(monkeypatch, apart=False)
     backend = CpuBackend(TARGETS[target])
     context = webnn.create_context(backend=backend, threads=2, fallback=False, cache=False)
     model, calls = calls_of(case)
     graph = context.compile(model)
     assert "once" in graph.explain()
     monkeypatch.setattr(_device.CpuDevice, "compile", None)
-    monkeypatch.setattr(_memory, "zeros", lambda size, _: guarded(size, at_end=True))
     for number, inputs in enumerate(calls):
-        graph._call_for(inputs)[1].steps[0].executable._idle.clear()
         results = computed_in_guards(context, graph, inputs, at_end=number % 3 > 0)
         assert_as_the_reference(model, inputs, results)
 
@@ -141,18 +80,10 @@ _sample = list(dict.fromkeys([*TILES[::13], *_of_each_kind]))
 def context_with(dots, monkeypatch, *, winograd=False, **options):
     """Each is real wherever the CPU has it. The plans that it makes go into the list."""
     monkeypatch.setattr(narrow_winograd, "is_better", lambda *_: winograd)
-    plans, plan_of, zeros = [], _device.CpuDevice.plan, _memory.zeros
+    plans, plan_of = [], _device.CpuDevice.plan
     monkeypatch.setattr(
         _device.CpuDevice, "plan", lambda *given: plans.append(plan_of(*given)) or plans[-1]
     )
-
-    def allocate(size, what):
-        if "weights" not in what:
-            return zeros(size, what)
-        (weights := guarded(size, at_end=True))[:] = 0
-        return weights
-
-    monkeypatch.setattr(_memory, "zeros", allocate)
     target = replace(_best, modelled_dots=ALL_DOTS, level2_bytes=64 << 10, tests_itself=False)
     backend = CpuBackend(target.only([dot for dot in dots if dot]))
     options |= {"precision": "fast", "fallback": False, "cache": False}
@@ -170,14 +101,14 @@ def test_each_microkernel_below_at_and_above_its_size(tile, monkeypatch, arena_g
     monkeypatch.setattr(_device, "microkernels", lambda _: [tile])
     context, plans = context_with([tile.dot], monkeypatch)
     assert_right_in_guards(context, *tile_case(tile, _best.lanes))
-    assert dots_in(plans[0].kernels) == {tile.dot} - {None} and arena_guards()
+    assert dots_in(plans[0].kernels) == {tile.dot} - {None}
 
 
 @pytest.mark.parametrize("dot", BLOCK_DOTS, ids=str)
 def test_each_dot_for_blocks_below_at_and_above_its_tile(dot, monkeypatch, arena_guards):
     context, plans = context_with([dot], monkeypatch)
     assert_right_in_guards(context, *blocks_case(_best.lanes))
-    assert dots_in(plans[0].kernels) == {dot} and arena_guards()
+    assert dots_in(plans[0].kernels) == {dot}
 
 
 @pytest.mark.parametrize("seed", range(8) if FULL else SEEDS)
@@ -186,7 +117,7 @@ def test_each_dot_on_products_of_every_form(dot, seed, monkeypatch, arena_guards
     monkeypatch.setattr(matmul_variants, "_pays", lambda *_: True)
     context, plans = context_with([dot], monkeypatch, threads=1 + (seed + 2) % 3)
     assert_right_in_guards(context, *products_case(dot, seed, 8 if dot in AMX_DOTS else 3))
-    assert dot in dots_in(plans[0].kernels) and arena_guards()
+    assert dot in dots_in(plans[0].kernels)
 
 
 @pytest.mark.parametrize("seed", range(8) if FULL else SEEDS)
@@ -194,7 +125,6 @@ def test_each_dot_on_products_of_every_form(dot, seed, monkeypatch, arena_guards
 def test_each_dot_of_16_bits_in_winograds_method(dot, seed, monkeypatch, arena_guards):
     context, _ = context_with([dot], monkeypatch, winograd=True, threads=1 + (seed + 2) % 3)
     assert_right_in_guards(context, *three_by_three_case(dot, seed))
-    assert arena_guards()
 
 
 @pytest.mark.parametrize(
@@ -203,12 +133,11 @@ def test_each_dot_of_16_bits_in_winograds_method(dot, seed, monkeypatch, arena_g
     ids=str,
 )
 def test_each_dot_at_free_sizes(dot, winograd, monkeypatch):
-    monkeypatch.setattr(_memory, "zeros", lambda size, _: guarded(size, at_end=True))
+    guard_cpu_memory(monkeypatch, apart=False)
     context, plans = context_with([dot], monkeypatch, winograd=winograd, threads=2)
     model, calls = (free_three_by_three if winograd else free_products)(dot)
     graph = context.compile(model)
     for number, inputs in enumerate(calls):
-        graph._call_for(inputs)[1].steps[0].executable._idle.clear()
         results = computed_in_guards(context, graph, inputs, at_end=number % 3 > 0)
         assert_as_the_reference(model, inputs, results)
     assert [dots_in(each.kernels) for each in plans] == [{dot}]

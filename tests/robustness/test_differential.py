@@ -1,6 +1,10 @@
 """Random graphs on every backend, and checks that the comparison can fail."""
 
 import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import conditioning
 import differential
@@ -17,6 +21,7 @@ from webnn import ops
 _FULL = os.environ.get("WEBNN_TEST_FULL") == "1"
 _COUNTS = {"reference": 100, "cpu": 40, "openvino": 60, "onnxruntime": 100, "opencl": 4}
 _FREE_COUNTS = {"reference": 15, "cpu": 15, "openvino": 10, "onnxruntime": 15, "opencl": 2}
+_NETWORK_COUNTS = {"reference": 8, "cpu": 24, "openvino": 8, "onnxruntime": 12, "opencl": 2}
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -35,6 +40,62 @@ def test_random_graphs_with_free_dimensions_agree_with_the_reference_at_three_si
     assert not faults, "\n".join(faults)
     if backend in ("cpu", "opencl"):  # in one compile
         assert list(verdicts.values()).count("agreed") > 0.7 * len(verdicts)
+
+
+def test_random_networks_agree_with_the_reference_on_every_backend():
+    """In a process of their own, so that a crash or a hang names its seed."""
+    checks = [
+        (seed, backend)
+        for seed in range(max(_NETWORK_COUNTS.values()) * 20**_FULL)
+        for backend in BACKENDS
+        if seed < _NETWORK_COUNTS[backend] * 20**_FULL
+    ]
+    outcomes = list(differential.outcomes(checks, "networks"))
+    faults = [
+        f"seed {s} on {b}: {text}" for s, b, text, *_ in outcomes if not text.startswith("agreed")
+    ]
+    assert not faults, "\n".join(faults)
+    assert sum("fallback" in each.verdict for each in outcomes) < 0.1 * len(outcomes)
+    kernels = {name for each in outcomes for name in each.kernels}
+    assert kernels >= {"BlockMatmulKernel", "IntegerDepthwiseKernel", "ManyQueriesKernel"}
+    traits = {name for each in outcomes for name in each.traits}
+    assert len([name for name in traits if name.startswith("graphs")]) == 4
+
+
+def test_a_step_in_one_quantized_element_is_found_unless_it_is_near_a_tie():
+    def spoil_one_byte(compute, inputs, outputs):
+        compute(inputs, outputs)
+        for output in outputs:
+            if output.dtype == np.uint8 and output.size:
+                output.flat[0] ^= 1
+
+    backend = FakeBackend(kinds=["cpu"], run=spoil_one_byte)
+    reports = (differential.check(seed, backend, "networks", shrinks=False) for seed in range(30))
+    assert any("is off by" in report for report in reports)
+
+    def lanes_of(values):
+        x = np.float32(values)
+        model = model_of(
+            lambda b, x: b.quantize_linear(x, b.constant([1.0]), b.constant([0], "uint8")), x=x
+        )
+        (node,) = model.nodes
+        operands = [x, *(value.constant for value in node.inputs[1:])]
+        return conditioning.computed(node, list(map(conditioning.given, operands)), seed=1)[0]
+
+    assert lanes_of([1.2, 2.49, 300.5]).ties is None
+    tied = lanes_of([1.2, 2.5, 3.5])
+    forgiven = conditioning.without_ties(np.uint8([2, 3, 6]), tied.expected, tied.ties)
+    assert (tied.expected.tolist(), forgiven.tolist()) == ([1, 2, 4], [2, 2, 6])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it expects the signal of a POSIX system")
+def test_a_read_past_a_guarded_array_crashes():
+    code = (
+        "import ctypes, guard_pages; ctypes.string_at(guard_pages.guarded(8, True).ctypes.data, 9)"
+    )
+    folder = Path(differential.__file__).parent
+    ended = subprocess.run([sys.executable, "-c", code], cwd=folder, timeout=200, check=False)
+    assert ended.returncode in (-signal.SIGSEGV, -signal.SIGBUS)
 
 
 def test_free_graphs_meet_sizes_of_zero_and_one_and_a_fault_there_is_found():
