@@ -61,12 +61,11 @@ def targets():
     from webnn.compiler import EXTENSIONS, objection
     from webnn_coreml import _lowering as coreml
     from webnn_dml._device import DmlDevice
-    from webnn_onnx import _device as onnxruntime
+    from webnn_onnx import _faults as onnxruntime
     from webnn_openvino import _device as openvino
 
     def on_onnxruntime(node):
-        inexact = {} if onnxruntime.gru_keeps_nan(node) else onnxruntime._INEXACT
-        return onnxruntime.check(node) or inexact.get(node.operator)
+        return onnxruntime.objection(node, onnxruntime._INEXACT)
 
     own = target(objection, free_dimensions=True, extensions=EXTENSIONS)
     return {
@@ -76,7 +75,7 @@ def targets():
             openvino.rules_for("cpu").check, openvino._RUN_AS_INT32, free_dimensions=True
         ),
         "onnxruntime": target(on_onnxruntime, free_dimensions=True),
-        "dml": target(DmlDevice(0).check, DmlDevice.missing_integers),
+        "dml": target(DmlDevice(0, "default").check, DmlDevice.missing_integers),
         "coreml": target(coreml.check, coreml.MISSING_INTEGERS),
     }
 
