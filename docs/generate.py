@@ -48,6 +48,7 @@ set of sizes. On any backend, a size that decides a rank, such as the last axis 
 
 def target(check, missing_integers=frozenset(), *, free_dimensions=False, extensions=frozenset()):
     rules = SimpleNamespace(
+        repacks_weights=False,
         check=check,
         missing_integers=missing_integers,
         free_dimensions=free_dimensions,
