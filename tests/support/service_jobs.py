@@ -19,6 +19,7 @@ from webnn_onnx.compat import _errors as ort_errors
 
 FILE_LIMIT = 4 << 20  # for the whole process, so it leaves room for a driver's own files
 _CHILD_FILE_LIMIT = 200
+_TOLERANCE = 2e-5  # for attention, whose results lie within 2 of 0
 # Engines compile for each of these on an empty cache, and a graph keeps only eight such programs.
 _PROMPTS = 1, 2, 3, 4, 5, 17, 40, 63, 90
 _SHAPES = {  # more than the 64 that a graph remembers
@@ -64,7 +65,7 @@ class Conversation:
     def check(self, results, tokens):
         expected = models.decoder_answer(self.word, int(results["start"][0]) // 2, tokens)
         assert results["y"].shape == expected.shape
-        assert np.abs(results["y"] - expected).max() < 2e-5, (results["y"], expected)
+        assert np.abs(results["y"] - expected).max() < _TOLERANCE, (results["y"], expected)
 
 
 class Device:
@@ -134,6 +135,11 @@ class Client:
         for job, shapes in _SHAPES.items():
             for shape in shapes:
                 getattr(self, job)(device, shape)
+        for tokens in _PROMPTS:
+            for length in range(1, CAPACITY - tokens + 1):
+                past, words = models.decoder_cache(0, length), np.zeros(tokens, np.int32)
+                y = self.compute(device, "decoder", past=past, words=words, count=np.zeros(1))["y"]
+                assert np.abs(y - models.decoder_answer(0, length, tokens)).max() < _TOLERANCE
 
     def dense(self, device, shape=None):
         x = whole_numbers(self.random, *shape or self.pick(_SHAPES["dense"]))
