@@ -50,9 +50,10 @@ class Conversation:
     """A stream that repeats one word, so that its length alone says what it must hold."""
 
     def __init__(self, device, word):
-        self.word, self.initial = word, {"past": models.decoder_cache(word, 0), "count": [0]}
+        length = CAPACITY - 4 if word == 1 else 0  # so that even a short run meets the capacity
+        self.word, initial = word, {"past": models.decoder_cache(word, length), "count": [length]}
         carry = {"present": "past", "counted": "count"}
-        self.stream = device.context.stream(device.decoder, carry=carry, initial=self.initial)
+        self.stream = device.context.stream(device.decoder, carry=carry, initial=initial)
 
     def length(self):
         state = self.stream.state()
