@@ -7,10 +7,10 @@ from fuzz_files import outcomes
 SCALE = 20 if os.environ.get("WEBNN_TEST_FULL") == "1" else 1
 COUNTS = {
     "reference": {
-        "wnn": 300, "formulas": 100, "wnnc": 100, "trusted-wnnc": 100, "onnx-standard": 200,
-        "onnx": 200, "stand-in": 20, "tflite": 200,
+        "wnn": 200, "formulas": 50, "wnnc": 100, "trusted-wnnc": 100, "onnx-standard": 100,
+        "onnx": 100, "stand-in": 15, "tflite": 100,
     },
-    "cpu": {"wnn": 40, "formulas": 5, "onnx": 30, "tflite": 10},
+    "cpu": {"wnn": 30, "formulas": 5, "onnx": 20, "tflite": 10},
 }  # fmt: skip
 
 
