@@ -5,10 +5,11 @@ import pytest
 from graphs import assert_close, cases_by_operator, model_of, normal, on_reference
 
 import webnn
-from webnn.backend import Backend, Device, DeviceLost, OpenDevice
+from webnn.backend import Backend, Device, DeviceLost, OpenDevice, Subgraph
 from webnn.testing import run_case
 from webnn_dml._float16 import in_float32
-from webnn_dml._lowering import DIALECT, check, with_unread_outputs
+from webnn_dml._lowering import check, with_unread_outputs
+from webnn_dml._mending import compile_mended
 from webnn_dml._session import using_directml
 from webnn_onnx import runtime
 
@@ -24,11 +25,11 @@ class Rehearsal(Backend, OpenDevice):
         return self
 
     def compile(self, subgraph):
-        options, subgraph = (
-            runtime.session_options(threads=1),
-            with_unread_outputs(in_float32(subgraph)),
-        )
-        return runtime.Session(subgraph, "CPUExecutionProvider", {}, options, DIALECT)
+        return compile_mended(in_float32(subgraph), self.session)
+
+    def session(self, subgraph, dialect):
+        options, subgraph = runtime.session_options(threads=1), with_unread_outputs(subgraph)
+        return runtime.Session(subgraph, "CPUExecutionProvider", {}, options, dialect)
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +69,39 @@ def test_gelu_keeps_the_digits_of_small_results(context):
     x = np.linspace(-3, 20, 1001, dtype=np.float32)
     actual, expected = both(context, lambda b, x: b.gelu(x), x=x)
     np.testing.assert_allclose(actual["y"], expected["y"], rtol=1e-5)
+
+
+def first_operators(function, x):
+    """Those of the graph that serves usual numbers."""
+    model, compiled = model_of(function, x=x), []
+
+    def session(subgraph, dialect):
+        compiled.append([node.operator.name for node in subgraph.nodes])
+        return Rehearsal().session(subgraph, dialect)
+
+    ports = (tuple(side.values()) for side in (model.input_values, model.output_values))
+    compile_mended(Subgraph(*ports, tuple(model.nodes)), session)
+    (operators,) = compiled
+    return operators
+
+
+@pytest.mark.parametrize(("activation", "kernel"), [("gelu", "gelu"), ("relu", "elu")])
+def test_a_feed_forward_layer_gains_no_nodes(activation, kernel):
+    def layer(b, x):
+        hidden = x @ b.constant(normal(4, 8)) + b.constant(normal(8))
+        return getattr(b, activation)(hidden) @ b.constant(normal(8, 4))
+
+    assert first_operators(layer, normal(3, 4)) == ["matmul", "add", kernel, "matmul"]
+
+
+def test_a_convolutional_network_gains_only_a_watch_on_its_input():
+    def network(b, x):
+        for _ in range(2):
+            x = b.relu(b.conv2d(x, b.constant(normal(3, 3, 1, 1))))
+        return b.max_pool2d(x)
+
+    layers = ["conv2d", "relu", "conv2d", "relu", "max_pool2d"]
+    assert first_operators(network, normal(1, 3, 4, 4)) == ["reduce_l2", *layers, "concat"]
 
 
 @pytest.mark.parametrize(

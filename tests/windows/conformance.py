@@ -32,7 +32,9 @@ def results_from(python, suite, *listing):
         unreadable |= UNREADABLE_SHADER in line
         if line.startswith('["'):
             name, outcome, detail = json.loads(line)
-            if outcome == "fallback" and "its compiler refused" in detail:
+            # A graph for NaN is compiled, and so may be refused, in the call that needs it.
+            is_refused_late = outcome == "failed" and "80070057" in detail
+            if is_refused_late or (outcome == "fallback" and "its compiler refused" in detail):
                 outcome = "refused by Wine" if unreadable else "refused"
             results.append((name, outcome, detail))
             unreadable = False

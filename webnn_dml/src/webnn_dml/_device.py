@@ -17,8 +17,10 @@ from webnn.backend import (
     Subgraph,
 )
 from webnn_dml._float16 import has_float16_nodes, in_float32
-from webnn_dml._lowering import check
+from webnn_dml._lowering import DIALECT, check
+from webnn_dml._mending import compile_mended
 from webnn_dml._session import DmlBuffer, DmlSession, using_directml
+from webnn_onnx.runtime import Dialect
 
 
 def _computed(
@@ -59,11 +61,16 @@ class DmlDevice(OpenDevice):
         return check(node)
 
     def compile(self, subgraph: Subgraph) -> Executable:
-        if not self._is_fast and has_float16_nodes(subgraph) and not _rounds_float16(self._adapter):
+        if self._is_fast:
+            return self._session(subgraph, DIALECT)
+        if has_float16_nodes(subgraph) and not _rounds_float16(self._adapter):
             subgraph = in_float32(subgraph)
+        return compile_mended(subgraph, self._session)
+
+    def _session(self, subgraph: Subgraph, dialect: Dialect) -> DmlSession:
         with using_directml():
             try:
-                return DmlSession(subgraph, self._adapter)
+                return DmlSession(subgraph, self._adapter, dialect)
             except NotSupportedError:
                 # The adapter's queue may hold commands that use the refused session's memory.
                 # A run carries them out while the error still keeps that session alive.

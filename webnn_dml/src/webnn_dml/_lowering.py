@@ -20,16 +20,8 @@ from webnn_dml._int64 import SEARCHES, SUBSTITUTES
 from webnn_onnx import runtime
 from webnn_onnx.runtime import Net, Tensor, constant
 
-# The base-2 logarithm of the normal distribution's tail, from 0 to _TAIL_END.
-_TAIL = (
-    -1, -1.15111238, -0.459143603, -0.0526886337, 0.00732811459, -0.000324772431, -0.000117093079,
-    2.79224913e-05, -2.55846566e-06, 8.67298933e-08,
-)  # fmt: skip
-_TAIL_END = 12
-
 _FLOAT16_INTEGERS = 2048  # it holds every integer up to this
 _MAX_MATRIX_RANK = 4
-_PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
 _USUAL = "the usual rule holds"
 
 override = LoweringTable()
@@ -137,32 +129,10 @@ def _(net: Net, node: Node, x: Tensor) -> Tensor:
     return rounded(net, net.emit("Log", net.cast(x, "float32")))
 
 
-def _is_product(net: Net, x: Tensor) -> bool:
-    """Whether a product gave it, with or without a bias."""
-    writer = net.producer(x)
-    terms = writer.inputs if writer and writer.op_type == "Add" else (x,)
-    writers = (net.producer(term) for term in terms if term)
-    return any(each and each.op_type in _PRODUCTS for each in writers)
-
-
-def _gelu_by_erf(net: Net, x: Tensor) -> Tensor:
-    """In the form that ONNX Runtime fuses into one kernel."""
-    root, one, half = (constant(number, "float32") for number in (math.sqrt(2), 1, 0.5))
-    twice_below = net.emit("Add", net.emit("Erf", net.emit("Div", x, root)), one)
-    return net.emit("Mul", net.emit("Mul", x, twice_below), half)
-
-
-def _gelu_by_tail(net: Net, x: Tensor) -> Tensor:
-    size = net.emit("Min", net.emit("Abs", x), constant(_TAIL_END, "float32"))
-    power, *rest = (constant(each * math.log(2), "float32") for each in reversed(_TAIL))
-    for coefficient in rest:
-        power = net.emit("Add", net.emit("Mul", size, power), coefficient)
-    rectified = net.where(net.compare("Less", x, 0), constant(0, "float32"), x)
-    return net.emit("Sub", rectified, net.emit("Mul", size, net.emit("Exp", power)))
-
-
 @override(ops.gelu)
 def _(net: Net, node: Node, x: Tensor) -> Tensor:
-    """Erf's form loses digits of a small result, but no more than a product before it has."""
-    gelu = _gelu_by_erf if x.data_type == "float16" or _is_product(net, x) else _gelu_by_tail
-    return net.cast(gelu(net, net.cast(x, "float32")), x.data_type)
+    """In the form that ONNX Runtime fuses into one kernel."""
+    wide = net.cast(x, "float32")
+    root, one, half = (constant(number, "float32") for number in (math.sqrt(2), 1, 0.5))
+    twice_below = net.emit("Add", net.emit("Erf", net.emit("Div", wide, root)), one)
+    return net.cast(net.emit("Mul", net.emit("Mul", wide, twice_below), half), x.data_type)

@@ -89,14 +89,16 @@ class DmlBuffer(Buffer):
 class DmlSession(_FreedInTurn, runtime.Session):
     reentrant = True  # it takes turns by itself
 
-    def __init__(self, subgraph: Subgraph, adapter: int) -> None:
+    def __init__(
+        self, subgraph: Subgraph, adapter: int, dialect: runtime.Dialect = DIALECT
+    ) -> None:
         options = runtime.session_options(threads=1)
         options.enable_mem_pattern = False
         options.execution_mode = runtime.library().ExecutionMode.ORT_SEQUENTIAL
         self._adapter = adapter
         subgraph = with_unread_outputs(subgraph)
         with using_directml():
-            super().__init__(subgraph, PROVIDER, {"device_id": str(adapter)}, options, DIALECT)
+            super().__init__(subgraph, PROVIDER, {"device_id": str(adapter)}, options, dialect)
 
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         with using_directml():

@@ -1,8 +1,8 @@
 """NaN where it belongs.
 
-The kernels of relu, clamp, max pooling, reduce_max and reduce_min may drop it. That of linear
-resampling may spread it to neighbours whose weight is 0. The forms that mend this need a `min` and
-a `max` that keep NaN.
+The kernels of relu, clamp, hard_sigmoid, max pooling, reduce_max and reduce_min may drop it. That
+of linear resampling may spread it to neighbours whose weight is 0. The forms that mend this need a
+`min` and a `max` that keep NaN.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from webnn import ops
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     from webnn import GraphBuilder, Operand
 
 _CLAMPS = (ops.relu, ops.clamp)
-_LAYERS = (*_CLAMPS, ops.max_pool2d, ops.resample2d)
+_LAYERS = (*_CLAMPS, ops.hard_sigmoid, ops.max_pool2d, ops.resample2d)
 _CONVOLUTIONS = (ops.conv2d, ops.conv_transpose2d)
 _LARGEST_USUAL = 2.0**30  # of an input's elements, and of the norm of a watched tensor
 _KEPT_SIZES = 8
@@ -57,6 +58,10 @@ def _with_nan(b: GraphBuilder, node: Node, x: Operand) -> Operand:
     add_up = b.average_pool2d if node.operator is ops.max_pool2d else b.reduce_sum
     y: Operand = getattr(b, node.operator.name)(x, **node.options)
     return y - b.min(add_up(b.abs(x), **node.options), 0)
+
+
+def _hard_sigmoid(b: GraphBuilder, node: Node, x: Operand) -> Operand:
+    return b.min(b.max(b.linear(x, **node.options), 0), 1)
 
 
 def _at_fault(subgraph: Subgraph, faulty: Collection[ops.Operator]) -> set[Node]:
@@ -87,6 +92,8 @@ def _exact_forms(nodes: Collection[Node]) -> Callable[[Node], list[Node] | None]
     def pieces(node: Node) -> list[Node] | None:
         if node not in nodes:
             return None
+        if node.operator is ops.hard_sigmoid:
+            return spelled(node, _hard_sigmoid)
         is_decomposed = node.operator in (*_CLAMPS, ops.resample2d)
         return decompose(node) if is_decomposed else spelled(node, _with_nan)
 
@@ -142,11 +149,13 @@ def keeping_nan(
     faulty: Collection[ops.Operator],
     *,
     widens_float16: bool = False,
+    takes_buffers: bool = False,
 ) -> Compile:
     """As `compile`, for an engine whose kernels for `faulty` mishandle NaN.
 
     Resamplings and the layers of a network get their exact forms only in a second executable, for
-    the calls in which NaN could reach them.
+    the calls in which NaN could reach them. With `takes_buffers`, the inputs may lie on the device,
+    so the engine watches them too.
     """
 
     def with_exact_forms(subgraph: Subgraph, nodes: Collection[Node]) -> Subgraph:
@@ -165,6 +174,8 @@ def keeping_nan(
         if not spared:
             return compile(quick)
         watch = _watch(subgraph, spared, widens_float16)
+        if takes_buffers:
+            watch = replace(watch, inputs=(), tensors=(*watch.inputs, *watch.tensors))
         return compile_watched(quick, watch, check, compile, lambda: careful(subgraph))
 
     return keeping

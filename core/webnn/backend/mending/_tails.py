@@ -62,6 +62,13 @@ def _tanh(b: GraphBuilder, node: Node, x: Operand) -> Operand:
     return b.where(b.lesser(b.abs(x), 1e-4), x, b.tanh(x))
 
 
+def _tanh_by_fraction(b: GraphBuilder, node: Node, x: Operand) -> Operand:
+    """Lambert's continued fraction, cut after five terms."""
+    square = x * x
+    small = x * (_polynomial(square, (1, 105, 945)) / _polynomial(square, (15, 420, 945)))
+    return b.where(b.lesser(b.abs(x), 0.75), small, b.tanh(x))
+
+
 def _erf(b: GraphBuilder, node: Node, x: Operand) -> Operand:
     return b.where(b.lesser(b.abs(x), 0.5), x * _polynomial(x * x, _SMALL_ERF), b.erf(x))
 
@@ -80,7 +87,7 @@ _FORMS: dict[ops.Operator, Form] = {
 }
 
 
-def _between_products(subgraph: Subgraph) -> set[Node]:
+def between_products(subgraph: Subgraph) -> set[Node]:
     """The nodes that read a product's result, and whose own results only go into products."""
     produced: set[Value] = set()
     for node in subgraph.nodes:
@@ -97,21 +104,23 @@ def _between_products(subgraph: Subgraph) -> set[Node]:
     return {node for node in readers if node.output not in seen}
 
 
-def keep_tails(*operators: ops.Operator) -> Mend:
+def keep_tails(*operators: ops.Operator, tanh_cancels: bool = False) -> Mend:
     """Replace these activations on float32, with a form from here or else their decomposition.
 
     One between two products keeps its kernel, which is several times faster. Its error is as
-    small as the rounding of a term near 1 in the sum that it goes into.
+    small as the rounding of a term near 1 in the sum that it goes into. `tanh_cancels` is for a
+    kernel that subtracts two exponentials, and so loses digits well before its result is tiny.
     """
+    forms = _FORMS | {ops.tanh: _tanh_by_fraction} if tanh_cancels else _FORMS
 
     def mender(subgraph: Subgraph) -> Callable[[Node], list[Node] | None]:
-        hidden = _between_products(subgraph)
+        hidden = between_products(subgraph)
 
         def pieces(node: Node) -> list[Node] | None:
             operator = node.operator
             if operator not in operators or node.output.data_type != "float32" or node in hidden:
                 return None
-            return spelled(node, _FORMS[operator]) if operator in _FORMS else decompose(node)
+            return spelled(node, forms[operator]) if operator in forms else decompose(node)
 
         return pieces
 
