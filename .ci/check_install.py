@@ -90,7 +90,6 @@ def from_git(work):
     environment = Environment(work)
     environment.install(*(each.replace("$URL", url) for each in requirements))
     environment.check_core("a git URL", "cpu")
-    environment.install(f"webnn-onnx @ git+{url}#subdirectory=plugins/onnx")
     environment.check_stand_in("a git URL")
 
 
