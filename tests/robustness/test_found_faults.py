@@ -5,7 +5,7 @@ import pytest
 from graphs import assert_close, model_of, normal, on_reference
 from present_backends import BACKENDS, context_on
 
-from webnn import ops
+from webnn import GraphBuilder, ops
 
 CASES = {}
 
@@ -251,6 +251,25 @@ case(
 )
 
 
+def _in_heads(b, x):
+    return b.transpose(b.reshape(x, [2, 3, 3, 4]), permutation=[0, 2, 1, 3])
+
+
+case(
+    "attention with as many heads as tokens",
+    lambda b, x, y, past: [
+        ops.attention(b, _in_heads(b, x), past, -past),
+        b.transpose(
+            ops.attention(b, *(_in_heads(b, each) for each in (y, -y, b.abs(y)))),
+            permutation=[0, 2, 1, 3],
+        ),
+    ],
+    y=normal(2, 3, 12, seed=2),
+    x=normal(2, 3, 12),
+    past=normal(2, 3, 6, 4, seed=1),
+)
+
+
 @pytest.fixture(scope="module", params=BACKENDS)
 def context(request):
     with context_on(request.param, threads=1, fallback=False) as context:
@@ -266,3 +285,16 @@ def test_each_gives_the_right_value(context):
         except AssertionError:
             wrong.append(name)
     assert wrong == []
+
+
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_a_free_image_is_quantized_apart_from_its_convolution(context, is_pooled):
+    b = GraphBuilder()
+    x = _dequantized(b, b.input("x", ["batch", 8, "height", 16], "int8"), zero=0)
+    y = b.conv2d(x, _integer_weights(b, 8, 8, 3, 3))
+    real = b.max_pool2d(y, window_dimensions=[2, 2]) if is_pooled else y
+    outputs = {"steps": b.quantize_linear(real, *_steps(b, 1 / 7, 4, "int8"))}
+    model = b.model(outputs if is_pooled else outputs | {"other": y + 0.3})
+    inputs = {"x": _bytes(3, 8, 15, 16).view(np.int8)}
+    expected = on_reference(model.bind({"x": (3, 8, 15, 16)}), inputs)
+    assert_close(context.compute(context.compile(model), inputs), expected)

@@ -134,9 +134,28 @@ def _is_between_layers(net: Net, node: Node) -> bool:
     return net.in_integers and is_usual and x in net.variables
 
 
+def _stands_alone_at_free_sizes(net: Net, node: Node) -> bool:
+    """With free sizes, a FakeQuantize goes wrong after a convolution that it cannot join."""
+    pending = [] if node.is_fixed else [(node.inputs[0], False)]
+    seen = set(pending)
+    for value, is_apart in pending:
+        writer = net.writers.get(value)
+        if writer is None or writer.operator is ops.dequantize_linear:
+            continue
+        is_apart |= len(net.readers[value]) > 1 or value in net.results
+        if writer.operator in (ops.quantized_conv2d, ops.conv2d):
+            if is_apart:
+                return True
+            continue
+        earlier = {(x, is_apart or not writer.operator.elementwise) for x in writer.inputs}
+        pending += earlier - seen
+        seen |= earlier
+    return False
+
+
 @lower(ops.quantize_linear, data_types=_SMALL_TYPES)
 def _(net: Net, node: Node, *operands: Port) -> Port:
-    if _is_between_layers(net, node):
+    if _is_between_layers(net, node) and not _stands_alone_at_free_sizes(net, node):
         return fake_quantized(net, operands[0], *node.inputs[1:])
     # Not FakeQuantize, which rounds otherwise and lets OpenVINO requantize its neighbours.
     x, scale, zero_point = _in_blocks(net, node, *(net.convert(x, "float32") for x in operands))

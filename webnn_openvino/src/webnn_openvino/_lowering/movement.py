@@ -34,7 +34,12 @@ def _(net: Net, node: Node) -> Port:
 
 @lower(ops.transpose)
 def _(net: Net, node: Node, x: Port) -> Port:
-    return net.transpose(net.transposable(node.inputs[0], x), node.options.permutation)
+    shape, order = node.inputs[0].shape, node.options.permutation
+    is_square = len(shape) == 4 and order[:2] == (0, 2) and shape[1] == shape[2] != 1
+    if net.is_cpu and is_square and node.output.data_type in FLOATS:
+        # Its fused attention goes wrong on the transposes of as many heads as tokens.
+        return net.fenced(net.transpose(net.fenced(x), order))
+    return net.transpose(net.transposable(node.inputs[0], x), order)
 
 
 @lower(ops.slice)
