@@ -298,3 +298,13 @@ def test_a_free_image_is_quantized_apart_from_its_convolution(context, is_pooled
     inputs = {"x": _bytes(3, 8, 15, 16).view(np.int8)}
     expected = on_reference(model.bind({"x": (3, 8, 15, 16)}), inputs)
     assert_close(context.compute(context.compile(model), inputs), expected)
+
+
+@pytest.mark.parametrize("method", ["max_pool2d", "average_pool2d"])
+def test_a_quantized_pool_of_padding_alone_gives_zero(method):
+    b = GraphBuilder()
+    x = _dequantized(b, b.input("x", [1, 1, 1, "width"], "uint8"))
+    y = getattr(b, method)(x, window_dimensions=[2, 2], padding=[1] * 4)
+    context = context_on("cpu")
+    graph = context.compile(b.model({"y": y}))
+    assert context.compute(graph, {"x": _bytes(1, 1, 1, 0)})["y"].tolist() == [[[[0], [0]]]]

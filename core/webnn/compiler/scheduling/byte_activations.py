@@ -86,10 +86,17 @@ def _flipped(array: Array) -> Array:
     return np.asarray(array.view(np.uint8) ^ _SIGN)
 
 
+def _fits_padding_alone(axis: WindowAxis) -> bool:
+    """Whether an image with no pixels may still have a window."""
+    return bounds(axis.size)[0] <= 0 and bounds(axis.taps - axis.before - axis.after)[0] <= 0
+
+
 def _has_no_empty_window(pool: Node) -> bool:
     """An empty one gives the float 0, and not the byte."""
     return all(
-        axis.dilation == 1 and all(bounds(axis.taps - end)[0] > 0 for end in _padding(axis))
+        axis.dilation == 1
+        and all(bounds(axis.taps - end)[0] > 0 for end in _padding(axis))
+        and not _fits_padding_alone(axis)
         for axis in window(pool)
     )
 
