@@ -124,7 +124,7 @@ def test_an_output_may_feed_an_activation(context, operator):
 
 @pytest.mark.parametrize("data_type", ["float32", "float16", "int32", "int8"])
 @pytest.mark.parametrize("shape", [(), (3, 5)])
-def test_results_stay_on_the_device_from_graph_to_graph(context, shape, data_type):
+def test_results_stay_on_the_device_until_they_are_read(context, shape, data_type):
     x = np.asarray(normal(*shape) * 5).astype(data_type)
     double, negate = (
         context.compile(model_of(function, x=x))
@@ -143,6 +143,22 @@ def test_results_stay_on_the_device_from_graph_to_graph(context, shape, data_typ
     negate.destroy()
     np.testing.assert_array_equal(context.read_tensor(first), x * 4)
     np.testing.assert_array_equal(context.read_tensor(second), x * -4)
+
+
+def test_a_graph_reads_tensors_that_different_graphs_wrote(context):
+    """From five nodes on, the provider keeps its commands, with the inputs that they last read."""
+    x = np.ones(3, np.float32)
+    model = model_of(lambda b, x: b.sqrt(b.abs(b.ceil(b.floor(-x))) * 4) + 1, x=x)
+    reader = context.compile(model, simplify=False)
+    source, middle, result = (
+        context.create_tensor([3], readable=True, writable=True) for _ in range(3)
+    )
+    context.write_tensor(source, x)
+    writers = {n: context.compile(model_of(lambda b, x, n=n: x * n**2, x=x)) for n in (2, 3, 4)}
+    for n, writer in writers.items():
+        context.dispatch(writer, {"x": source}, {"y": middle})
+        context.dispatch(reader, {"x": middle}, {"y": result})
+        assert context.read_tensor(result).tolist() == pytest.approx([2 * n + 1] * 3)
 
 
 def test_four_bit_tensors_mix_with_others(context):
@@ -186,17 +202,21 @@ def test_a_graph_that_fails_to_compile_falls_back_in_the_open(context):
 
 REMOVAL = """
 import pytest, webnn
+from webnn.backend import buffer_of
 context = webnn.create_context(backend="dml")
-tensors = [context.create_tensor([3], readable=True) for _ in range(3)]
+x, y, z = (context.create_tensor([3], readable=True) for _ in range(3))
+for result in (y, z):
+    b = webnn.GraphBuilder(context)
+    graph = b.build({"y": -b.input("x", [3])})
+    context.dispatch(graph, {"x": x}, {"y": result})
+buffer_of(y).content.owner = buffer_of(z).content.owner
 with pytest.raises(webnn.Error, match="DEVICE_REMOVED"):
-    for x, y in zip(tensors, tensors[1:]):
-        b = webnn.GraphBuilder(context)
-        context.dispatch(b.build({"y": -b.input("x", [3])}), {"x": x}, {"y": y})
-    context.read_tensor(y)
+    context.dispatch(graph, {"x": y}, {"y": z})
+    context.read_tensor(z)
 print(context.lost)
 """
 
 
 def test_device_removal_loses_the_context(python):
-    """DirectML removes a device that is handed another's memory."""
+    """DirectML removes a device that is handed another's memory, here under a false owner."""
     assert "dml:0 was lost" in python("-c", REMOVAL, WINE_SEPARATE_DEVICES="1")

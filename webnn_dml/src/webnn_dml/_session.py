@@ -112,9 +112,11 @@ class DmlSession(_FreedInTurn, runtime.Session):
         for name, x in zip(self.input_names, inputs):
             if not isinstance(x, DmlBuffer):
                 binding.bind_cpu_input(name, x.astype("int8") if x.dtype.name in FOUR_BIT else x)
-            elif isinstance(x.content, _Resident):
+            elif isinstance(x.content, _Resident) and x.content.owner is self:
                 binding.bind_ortvalue_input(name, x.content.value)
             else:
+                # The provider binds an input anew only if its number has changed, and each session
+                # numbers its own memory. So another's tensor could pass for the one before it.
                 binding.bind_cpu_input(name, x.on_host())
         for name, y in zip(self.output_names, outputs):
             binding.bind_output(name, "dml" if isinstance(y, DmlBuffer) else "cpu")
