@@ -111,8 +111,6 @@ def _is_unspecified(node, arrays):
         return True
     if operator in _FINITE_ONLY and any(np.isinf(array).any() for array in floats):
         return True
-    if operator is ops.resample2d and node.options.mode == "linear" and np.isnan(x).any():
-        return True  # engines spread it to neighbours whose weight is 0
     if operator is ops.reduce_product and floats:  # in some order, part of it leaves the range
         logs = np.nan_to_num(np.log(np.abs(x)), posinf=0, neginf=0)
         reach = max(np.maximum(sign * logs, 0).sum(node.options.axes).max() for sign in (1, -1))
