@@ -84,9 +84,10 @@ def work(client, jobs):
 
 
 def megabytes():
-    """Without the free pages that glibc holds on to, which come and go by tens of megabytes."""
+    """Without glibc's free pages and the pages of files, which come and go by tens of megabytes."""
     return_freed_memory()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+    _, resident, of_files, *_ = map(int, Path("/proc/self/statm").read_text().split())
+    return (resident - of_files) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 def serve(shared, seed, is_over):
