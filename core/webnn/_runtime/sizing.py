@@ -154,4 +154,6 @@ class Sizing:
         alike = ([size] * len(names) for size in choices)
         mixed = islice(product([*choices, 0], repeat=len(names)), _MOST_SAMPLES)
         tried = (dict(zip(names, sizes)) for each in (alike, mixed) for sizes in each)
-        return next((each for each in tried if not self.conditions.first_unmet(each)), None)
+        met = (each for each in tried if not self.conditions.first_unmet(each))
+        # A stage's input may have a size such as `n - 2`, whose condition is an earlier stage's.
+        return next((each for each in met if min(self._extents(each), default=0) >= 0), None)
