@@ -6,6 +6,9 @@ from graphs import assert_close, model_of, normal, on_reference
 from present_backends import BACKENDS, context_on
 
 from webnn import GraphBuilder, ops
+from webnn._runtime.sizing import Sizing
+from webnn._types import Descriptor
+from webnn._types.dim import Dim
 
 CASES = {}
 
@@ -268,6 +271,68 @@ case(
     x=normal(2, 3, 12),
     past=normal(2, 3, 6, 4, seed=1),
 )
+case(
+    "wide heads of attention with a number for each query",
+    lambda b, x, keys, values, y: b.softmax(x @ keys, 3) @ values + y,
+    x=normal(1, 3, 70, 16),
+    keys=normal(1, 3, 16, 90, seed=1),
+    values=normal(1, 3, 90, 128),
+    y=normal(1, 1, 70, 1),
+)
+
+
+def _by_channel(b, *shape):
+    """As `_integer_weights`, with scales that differ along the last axis."""
+    integers = b.constant((_bytes(*shape) % 7).astype(np.int8) - 3)
+    scale = np.resize(np.float32([1, 2, 4]) / 9, [1] * (len(shape) - 1) + [shape[-1]])
+    return b.dequantize_linear(integers, b.constant(scale), b.constant(np.zeros_like(scale, "i1")))
+
+
+def _two_small_layers(b, x):
+    y = _requantized(b, _dequantized(b, x) @ _by_channel(b, 16, 16), 116, "uint8")
+    return _requantized(b, y @ _by_channel(b, 16, 15), 106, "uint8")
+
+
+def _gated_block(b, x):
+    x = b.sin(x) / 8
+    gate = x @ _weights(b, 33, 65)
+    y = gate * b.sigmoid(gate) * (x @ b.constant(normal(33, 65, seed=2)) + _weights(b, 65))
+    return x + y @ _weights(b, 65, 33)
+
+
+def _layer(b, x):
+    """Its result is quantized, so the engine may keep the next steps in integers."""
+    weights = _integer_weights(b, x.shape[-1], 16)
+    return _requantized(b, _dequantized(b, x) @ weights, 116, "uint8")
+
+
+case("two small quantized layers", _two_small_layers, x=_bytes(2, 16) // 4 + 96)
+case("a small gated block", _gated_block, x=normal(5, 33))
+case(
+    "a quantized tensor of rank 3 that is summed",
+    lambda b, x: b.reduce_sum(_layer(b, x), axes=[1, 2]),
+    x=_bytes(3, 32, 16),
+)
+case(
+    "a quantized tensor that is padded along one axis",
+    lambda b, x, y: [
+        _layer(b, x),
+        _requantized(b, b.pad(_dequantized(b, y, 0), [0] * 4, [0, 2, 0, 0], value=-0.4), 0, "int8"),
+    ],
+    x=_bytes(3, 4, 16),
+    y=_bytes(2, 3, 4, 5).view(np.int8),
+)
+case(
+    "a quantized 1x1 filter that strides over a lone column",
+    lambda b, x: b.conv2d(
+        _dequantized(b, x),
+        _by_channel(b, 1, 1, 17, 17),
+        strides=[2, 2],
+        input_layout="nhwc",
+        filter_layout="hwio",
+    ),
+    x=_bytes(1, 4, 1, 17),
+)
 
 
 @pytest.fixture(scope="module", params=BACKENDS)
@@ -308,3 +373,8 @@ def test_a_quantized_pool_of_padding_alone_gives_zero(method):
     context = context_on("cpu")
     graph = context.compile(b.model({"y": y}))
     assert context.compute(graph, {"x": _bytes(1, 1, 1, 0)})["y"].tolist() == [[[[0], [0]]]]
+
+
+def test_a_sample_gives_no_input_of_a_stage_a_negative_size():
+    sizing = Sizing({"x": Descriptor((Dim("n") - 2,), "float32")}, {}, names=["n"])
+    assert sizing.sample(smallest=True) == {"n": 2}

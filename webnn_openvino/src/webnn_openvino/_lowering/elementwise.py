@@ -12,6 +12,7 @@ from webnn_openvino._lowering.net import BYTES, WORDS, Net, Port, lower, stretch
 
 _ARITHMETIC = {ops.add: "Add", ops.sub: "Subtract", ops.mul: "Multiply"}
 _PRODUCTS = (ops.matmul, ops.gemm, ops.conv2d, ops.conv_transpose2d)
+_STEPWISE = (ops.reshape, ops.quantize_linear, ops.dequantize_linear)
 _EXTREMES = {ops.max: "Maximum", ops.min: "Minimum"}
 _COMPARISONS = {
     ops.equal: "Equal",
@@ -122,20 +123,30 @@ def _(net: Net, node: Node, *operands: Port) -> Port:
     return net.convert(y, "uint8")
 
 
+def is_stepwise(node: Node) -> bool:
+    """Whether OpenVINO may take the node into its fused attention, beside a product."""
+    return node.operator.elementwise or node.operator in _STEPWISE
+
+
+def nearest_sources(net: Net, values: Sequence[Value]) -> Iterator[Node]:
+    """The nearest nodes before the values that are not stepwise."""
+    pending, seen = list(values), set(values)
+    for writer in filter(None, map(net.writers.get, pending)):
+        if is_stepwise(writer):
+            pending += (value for value in writer.inputs if value not in seen)
+            seen.update(writer.inputs)
+        else:
+            yield writer
+
+
+def ends_attention(net: Net, node: Node) -> bool:
+    """Whether it is a product of what a softmax gave."""
+    sources = nearest_sources(net, node.inputs[:1])
+    return node.operator is ops.matmul and any(each.operator is ops.softmax for each in sources)
+
+
 def _follows_attention(net: Net, node: Node) -> bool:
-    """Whether only element-wise steps lie between a softmax, a product and the node."""
-
-    def sources(values: Sequence[Value]) -> Iterator[Node]:
-        pending, seen = list(values), set(values)
-        for writer in filter(None, map(net.writers.get, pending)):
-            if writer.operator.elementwise or writer.operator is ops.reshape:
-                pending += (value for value in writer.inputs if value not in seen)
-                seen.update(writer.inputs)
-            else:
-                yield writer
-
-    products = (each for each in sources(node.inputs[1:]) if each.operator is ops.matmul)
-    return any(each.operator is ops.softmax for y in products for each in sources(y.inputs[:1]))
+    return any(ends_attention(net, each) for each in nearest_sources(net, node.inputs[1:]))
 
 
 @lower(ops.where)

@@ -9,10 +9,18 @@ from typing import Any
 import numpy as np
 
 from webnn import ops
-from webnn.backend import FLOATS, Node, Shape, WindowAxis, is_fixed, window
-from webnn_openvino._lowering.elementwise import exponential
+from webnn.backend import FLOATS, Node, Shape, Value, WindowAxis, is_fixed, window
+from webnn_openvino._lowering.elementwise import (
+    ends_attention,
+    exponential,
+    is_stepwise,
+    nearest_sources,
+)
 from webnn_openvino._lowering.net import BYTES, Net, Port, lower, stretched
 from webnn_openvino._lowering.reduction import keeping_infinity, reduce
+
+_MATRIX_PRODUCTS = (ops.matmul, ops.gemm, ops.quantized_matmul)
+_CHAINED_ROWS, _CHAINED_FEATURES = 8, 256
 
 
 def _affine(net: Net, x: Port, scale: Port | None, bias: Port | None, shape: Shape) -> Port:
@@ -26,15 +34,52 @@ def _scaled(net: Net, x: Port, factor: float) -> Port:
     return x if factor == 1 else net.emit("Multiply", x, factor)
 
 
+def continues_a_chain(net: Net, node: Node) -> bool:
+    """Whether OpenVINO would fuse this small product with an earlier one.
+
+    That kernel goes wrong on scales by channel, and its compiler can crash.
+    """
+    a, weights = node.inputs[:2]
+    if not (net.is_cpu and node.is_fixed and a.rank == weights.rank == 2):
+        return False
+    is_small = node.output.shape[0] <= _CHAINED_ROWS and max(weights.shape) <= _CHAINED_FEATURES
+    return (
+        is_small
+        and weights not in net.variables
+        and any(n.operator in (*_MATRIX_PRODUCTS, ops.softmax) for n in nearest_sources(net, [a]))
+    )
+
+
+def product(net: Net, node: Node, a: Port, b: Port, transposes: tuple[bool, bool]) -> Port:
+    """Of floats."""
+    a = net.fenced(a) if continues_a_chain(net, node) else a
+    return net.emit("MatMul", a, b, transpose_a=transposes[0], transpose_b=transposes[1])
+
+
+def _meets_a_column(net: Net, value: Value) -> bool:
+    """Whether the element-wise steps after it bring in an operand with one number for each row."""
+    pending, seen = [value], {value}
+    for reader in (reader for each in pending for reader in net.readers[each]):
+        if is_stepwise(reader) and reader.output not in seen:
+            if any(x.rank > 1 and x.shape[-1] == 1 != x.shape[-2] for x in reader.inputs):
+                return True
+            pending.append(reader.output)
+            seen.add(reader.output)
+    return False
+
+
 @lower(ops.matmul)
 def _(net: Net, node: Node, a: Port, b: Port) -> Port:
-    return net.emit("MatMul", a, b, transpose_a=False, transpose_b=False)
+    y = product(net, node, a, b, (False, False))
+    # Fused attention loses its place in such an operand when a head has several blocks of features.
+    is_at_risk = net.is_cpu and ends_attention(net, node) and _meets_a_column(net, node.output)
+    return net.fenced(y) if is_at_risk else y
 
 
 @lower(ops.gemm)
 def _(net: Net, node: Node, a: Port, b: Port, c: Port | None) -> Port:
     options = node.options
-    y = net.emit("MatMul", a, b, transpose_a=options.a_transpose, transpose_b=options.b_transpose)
+    y = product(net, node, a, b, (options.a_transpose, options.b_transpose))
     y = _scaled(net, y, options.alpha)
     if c is None:
         return y
@@ -73,6 +118,11 @@ def _mishandles_strides(node: Node) -> bool:
     return (is_pointwise and is_padded) or columns.count == 1 < columns.stride
 
 
+def is_padded_apart(node: Node) -> bool:
+    """Whether a convolution's window needs steps of its own before the kernel."""
+    return _mishandles_strides(node) or not _auto_pad(node)
+
+
 def free_filter(node: Node) -> str | None:
     if not is_fixed(node.inputs[1].shape):
         return "a filter's sizes must be fixed"
@@ -99,11 +149,9 @@ def convolved(net: Net, node: Node, x: Port, filter: Port, bias: Port | None) ->
     if node.operator is ops.conv_transpose2d:
         operation = "ConvolutionBackpropData"
         attributes["output_padding"] = list(options.output_padding)
-    elif (
-        _mishandles_strides(node) or not attributes["auto_pad"] or _pads_non_finite_taps(net, node)
-    ):
-        amounts = (net.integers([0, 0, *options.padding[end::2]]) for end in (0, 1))
-        x = net.fenced(net.emit("Pad", x, *amounts, net.like(x, 0), pad_mode="constant"))
+    elif is_padded_apart(node) or _pads_non_finite_taps(net, node):
+        before, after = ((0, 0, *options.padding[end::2]) for end in (0, 1))
+        x = net.fenced(net.padded(x, before, after, 0))
         if (columns := window(node)[1]).count == 1:
             x = net.part(x, 3, 0, columns.span)
             attributes["strides"][1] = 1

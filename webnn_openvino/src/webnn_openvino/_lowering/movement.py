@@ -84,11 +84,11 @@ def _(net: Net, node: Node, x: Port) -> Port:
     options = node.options
     if node.output.shape == node.inputs[0].shape:
         return x
-    amounts = net.integers(options.beginning_padding), net.integers(options.ending_padding)
+    amounts = options.beginning_padding, options.ending_padding
     if options.mode != "constant":
         mode = "edge" if options.mode == "edge" else "reflect"
-        return net.emit("Pad", x, *amounts, pad_mode=mode)
-    y = net.emit("Pad", x, *amounts, net.like(x, options.value), pad_mode="constant")
+        return net.emit("Pad", x, *map(net.integers, amounts), pad_mode=mode)
+    y = net.padded(x, *amounts, options.value)
     # OpenVINO merges zeros into the next window's padding, wrongly for a transposed convolution.
     is_safe = all(reader.operator is ops.conv2d for reader in net.readers[node.output])
     return y if is_safe or node.output.data_type not in FLOATS else net.fenced(y)

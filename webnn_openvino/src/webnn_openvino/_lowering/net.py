@@ -187,6 +187,18 @@ class Net:
         """`x` itself, through a cheap operation that OpenVINO does not rewrite the graph across."""
         return self.emit("PRelu", x, self.like(x, [1]))
 
+    def in_floats(self, x: Port) -> Port:
+        """`x` itself. OpenVINO moves a dequantization across `fenced`, but not across this."""
+        is_at_risk = self.in_integers and x.get_element_type().is_real()
+        return self.emit("Maximum", x, x) if is_at_risk else x
+
+    def padded(self, x: Port, before: Shape, after: Shape, value: float) -> Port:
+        """Along one axis, OpenVINO would pad the integers of a quantized tensor, and wrongly."""
+        if sum(ends != (0, 0) for ends in zip(before, after)) == 1:
+            x = self.in_floats(x)
+        amounts = self.integers(before), self.integers(after)
+        return self.emit("Pad", x, *amounts, self.like(x, value), pad_mode="constant")
+
     def copied(self, value: Value, x: Port) -> Port:
         """As `fenced`, for integers too."""
         return self.fenced(x) if value.data_type in FLOATS else self.emit("BitwiseOr", x, 0)

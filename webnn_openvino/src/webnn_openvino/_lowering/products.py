@@ -9,7 +9,17 @@ import numpy as np
 import openvino as ov
 
 from webnn import ops
-from webnn.backend import FLOATS, FOUR_BIT, Array, Node, Subgraph, Value, pack_four_bit, reordered
+from webnn.backend import (
+    FLOATS,
+    FOUR_BIT,
+    Array,
+    Node,
+    Subgraph,
+    Value,
+    pack_four_bit,
+    reordered,
+    window,
+)
 from webnn.backend.mending import (
     QUANTIZED_PRODUCTS,
     are_usual_scales,
@@ -20,7 +30,13 @@ from webnn.backend.mending import (
     unusual_layer,
 )
 from webnn_openvino._lowering.casts import BLOCK, dequantized, fake_quantized
-from webnn_openvino._lowering.layers import convolved, free_filter
+from webnn_openvino._lowering.layers import (
+    continues_a_chain,
+    convolved,
+    free_filter,
+    is_padded_apart,
+    product,
+)
 from webnn_openvino._lowering.net import BYTES, TYPES, Net, Port, lower
 
 _FLOAT_PRODUCTS = (ops.matmul, ops.gemm, ops.conv2d, ops.conv_transpose2d)
@@ -68,6 +84,13 @@ def _has_odd_groups(node: Node) -> bool:
     return sizes != (1, 1) and any(size % _GROUP_CHANNELS for size in sizes)
 
 
+def _loses_its_strides(node: Node) -> bool:
+    """Steps before a 1x1 filter hide the integers. It then becomes a product of every pixel."""
+    if node.operator is not ops.quantized_conv2d:
+        return False
+    return all(axis.taps == 1 for axis in window(node)) and is_padded_apart(node)
+
+
 def objection(node: Node, saturates: Callable[[], bool]) -> str | None:
     """`saturates` tells whether the kernels for uint8 x int8 do on this CPU."""
     _, w, x_scale, _, w_scale, w_zero, _, scale, _ = node.operands
@@ -90,6 +113,8 @@ def objection(node: Node, saturates: Callable[[], bool]) -> str | None:
         return "its kernel takes a positive scale for each channel"
     if _has_odd_groups(node):
         return f"its kernel takes groups of one channel, or of a multiple of {_GROUP_CHANNELS}"
+    if _loses_its_strides(node):
+        return "its kernel takes no strided 1x1 filter with padding or a lone column"
     if (weights := _centred(w, w_zero)) is None:
         return "its kernel takes constant weights that are int8 without their zero point"
     is_signed = node.inputs[0].data_type == "int8"  # then it halves the weights, and loses a bit
@@ -155,7 +180,7 @@ def _by_blocks(net: Net, node: Node, a: Port) -> Port:
     steps = net.emit("Subtract", steps, _compressed(net, zeros.T[..., None], data_type))
     weights = net.emit("Multiply", steps, net.constant(scales.T[..., None]))
     weights = net.reshape(weights, (count, depth))
-    return net.emit("MatMul", a, weights, transpose_a=False, transpose_b=True)
+    return product(net, node, a, weights, (False, True))
 
 
 def _by_free_steps(net: Net, node: Node, a: Port, scale: Port, zero_point: Port | None) -> Port:
@@ -177,6 +202,9 @@ def _by_free_steps(net: Net, node: Node, a: Port, scale: Port, zero_point: Port 
 
 @lower(ops.quantized_matmul, data_types=TYPES + FOUR_BIT)
 def _(net: Net, node: Node, a: Port, _: Port, *others: Port | None) -> Port:
+    is_raised = not _is_by_floats(node) and continues_a_chain(net, node)
+    if is_raised:  # only matrices are chained, and a fence would cost it the integer kernel
+        a = net.reshape(a, (1, *node.inputs[0].shape))
     if _is_by_floats(node):
         y = _by_blocks(net, node, a)
     elif _has_fixed_steps(node):
@@ -184,7 +212,8 @@ def _(net: Net, node: Node, a: Port, _: Port, *others: Port | None) -> Port:
         y = net.emit("MatMul", *factors, transpose_a=False, transpose_b=True)
     else:
         y = _by_free_steps(net, node, a, *others[:2])
-    return _finished(net, node, y if others[4] is None else net.emit("Add", y, others[4]))
+    y = _finished(net, node, y if others[4] is None else net.emit("Add", y, others[4]))
+    return net.reshape(y, node.output.shape) if is_raised else y
 
 
 @lower(ops.quantized_conv2d, unless=free_filter)

@@ -44,6 +44,8 @@ def reduce(net: Net, node: Node, operation: str, x: Port, axes: Shape) -> Port:
         return x
     if node.operator in _SUMS and _is_sum(net, node.inputs[0]):
         x = net.fenced(x)  # OpenVINO would merge the two into one long sum
+    if node.inputs[0].rank != 4:
+        x = net.in_floats(x)  # a scale that it moved past the reduction would fuse, as below
     y = net.reduced(operation, x, axes, node.output.shape)
     if node.inputs[0].rank != 4 and _meets_weights(net, node.output):
         return net.emit("Maximum", y, y)  # fused into the reduction, they would take another axis
