@@ -9,6 +9,7 @@ import math
 
 import conditioning
 import numpy as np
+from lane_interpreter import LeftOut
 from random_steps import _batch_normalization, _maybe, _with
 
 from webnn import ValidationError
@@ -91,6 +92,8 @@ def _calibrated(g, y):
     """A scale, a zero point and a type for the range of `y`. Scales that meet ties come last."""
     values = g.values(y).astype(np.float64)
     low, high = values.min(initial=0), values.max(initial=0)
+    if not np.isfinite(low):  # it would give no zero point
+        raise LeftOut("unspecified")
     wanted = max(high - low, 1e-3) / 255 * g.choice([1, 1, 0.6, 1.4])
     multiple = _odd(wanted / g.unit) if wanted > g.unit else 1 / _odd(g.unit / wanted)
     scales = [float(g.unit * multiple), *(wanted * g.uniform(0.9, 1.1) for _ in range(8))]
