@@ -127,7 +127,7 @@ def test_external_data_outside_the_folder(tmp_path, way):
         ("absent", {}, "cannot read its external data 'absent'"),
         ("weights", {"offset": 8}, "is truncated"),
         ("weights", {"length": 8}, "it has 8 bytes"),
-        ("weights", {"offset": "start"}, "damaged"),
+        ("weights", {"offset": "start"}, "offset of its external data is 'start'"),
         ("", {}, "not a regular file"),
     ],
 )

@@ -39,7 +39,8 @@ def check(tmp_path):
         proto, feeds = one_node(*node, **attributes)
         onnx.save(proto, path := tmp_path / "model.onnx")
         model, context = webnn.load(path), webnn.create_context(backend=backend)
-        assert hosted == any(each.is_for_host for each in model.nodes)
+        steps = {each.operator for each in model.nodes if each.is_for_host}
+        assert hosted == bool(steps - {webnn.ops.check_indices})  # a check cuts no partition
         results = context.compute(context.compile(model), feeds)
         for number, expected in enumerate(onnxruntime.InferenceSession(path).run(None, feeds)):
             assert results[f"y{number}"].shape == expected.shape
