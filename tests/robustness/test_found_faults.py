@@ -306,6 +306,14 @@ def _layer(b, x):
     return _requantized(b, _dequantized(b, x) @ weights, 116, "uint8")
 
 
+def _residual_layer(b, x, skip):
+    y = b.conv2d(_dequantized(b, x, 0), _integer_weights(b, 16, 16, 1, 1))
+    y = _requantized(b, y, 128, "uint8") + _dequantized(b, skip, 0)
+    return b.quantize_linear(y, *_steps(b, 1 / 105, 0, "uint8"))
+
+
+_SMALL = _bytes(1, 16, 6, 6) // 8
+case("a rounding before a residual sum", _residual_layer, x=_SMALL, skip=_SMALL)
 case("two small quantized layers", _two_small_layers, x=_bytes(2, 16) // 4 + 96)
 case("a small gated block", _gated_block, x=normal(5, 33))
 case(

@@ -127,6 +127,20 @@ def dequantized(net: Net, x: Port, scale: Value, zero_point: Value | None = None
     return net.emit("Multiply", steps, _number(scale))
 
 
+def keeping_its_rounding(net: Net, node: Node, x: Port) -> Port:
+    """OpenVINO skips the rounding that comes first after a convolution, if a sum follows it."""
+    reals = (r.output for r in net.readers[node.output] if r.operator is ops.dequantize_linear)
+    is_summed = any(r.operator in (ops.add, ops.sub) for y in reals for r in net.readers[y])
+    return net.fenced(x) if is_summed else x
+
+
+def _ends_a_convolution(net: Net, value: Value) -> bool:
+    writer = net.writers.get(value)
+    if writer and writer.operator in (ops.relu, ops.clamp):
+        return _ends_a_convolution(net, writer.inputs[0])
+    return writer is not None and writer.operator in (ops.conv2d, ops.quantized_conv2d)
+
+
 def _is_between_layers(net: Net, node: Node) -> bool:
     """Whether it is a usual step of a network that runs in integers."""
     x, scale, zero_point = node.inputs
@@ -156,7 +170,10 @@ def _stands_alone_at_free_sizes(net: Net, node: Node) -> bool:
 @lower(ops.quantize_linear, data_types=_SMALL_TYPES)
 def _(net: Net, node: Node, *operands: Port) -> Port:
     if _is_between_layers(net, node) and not _stands_alone_at_free_sizes(net, node):
-        return fake_quantized(net, operands[0], *node.inputs[1:])
+        x = operands[0]
+        if _ends_a_convolution(net, node.inputs[0]):
+            x = keeping_its_rounding(net, node, x)
+        return fake_quantized(net, x, *node.inputs[1:])
     # Not FakeQuantize, which rounds otherwise and lets OpenVINO requantize its neighbours.
     x, scale, zero_point = _in_blocks(net, node, *(net.convert(x, "float32") for x in operands))
     steps = net.emit("Add", _rounded(net, net.quotient(x, scale)), zero_point)

@@ -29,7 +29,7 @@ from webnn.backend.mending import (
     may_saturate,
     unusual_layer,
 )
-from webnn_openvino._lowering.casts import BLOCK, dequantized, fake_quantized
+from webnn_openvino._lowering.casts import BLOCK, dequantized, fake_quantized, keeping_its_rounding
 from webnn_openvino._lowering.layers import (
     continues_a_chain,
     convolved,
@@ -221,7 +221,8 @@ def _(net: Net, node: Node, x: Port, _: Port, *others: Port | None) -> Port:
     order, layout = node.options.filter_layout, node.options.input_layout
     filter = _weights(net, node, lambda array: array.transpose([order.index(a) for a in "oihw"]))
     x = _activations(net, node, net.channels_first(node, x, layout))
-    y = _finished(net, node, convolved(net, node, x, filter, others[4]))
+    y = convolved(net, node, x, filter, others[4])
+    y = _finished(net, node, keeping_its_rounding(net, node, y))
     return net.relaid(y, "nchw", layout)
 
 
