@@ -57,7 +57,9 @@ def test_random_networks_agree_with_the_reference_on_every_backend():
     assert not faults, "\n".join(faults)
     assert sum("fallback" in each.verdict for each in outcomes) < 0.1 * len(outcomes)
     kernels = {name for each in outcomes for name in each.kernels}
-    assert kernels >= {"BlockMatmulKernel", "IntegerDepthwiseKernel", "ManyQueriesKernel"}
+    # A graph's steps depend on rounding, so a rare kernel is certain only among many graphs.
+    assert "BlockMatmulKernel" in kernels and len(kernels) >= 10
+    assert not _FULL or kernels >= {"IntegerDepthwiseKernel", "ManyQueriesKernel"}
     traits = {name for each in outcomes for name in each.traits}
     assert len([name for name in traits if name.startswith("graphs")]) == 4
 
