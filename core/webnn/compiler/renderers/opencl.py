@@ -18,6 +18,7 @@ _TYPES = {
 }  # fmt: skip
 _IDENTIFIERS = {"task": "get_group_id", "tasks": "get_num_groups", "member": "get_local_id"}
 _SMALLEST_NORMAL = 2.0**-126
+_ALL_BUT_SIGN = 0x7FFFFFFF
 
 
 def _vector(name: str, lanes: int) -> str:
@@ -37,12 +38,16 @@ class OpenClCode(Code):
 
     Last comes its scratch memory, if it `uses_scratch`. A bool is an int, which is 1 for true in a
     scalar and -1 in a vector. A device that `rounds_exactly` does so in division and sqrt.
+
+    A CPU's inner loops use no built-in function. PoCL inlines those only on the few CPUs for which
+    its library was built, and elsewhere each call spills every register.
     """
 
     def __init__(self, is_cpu: bool, group: int, rounds_exactly: bool) -> None:
         super().__init__(is_cpu, group)
         self._rounds_exactly, self._depth = rounds_exactly, 1
         self._written: set[int] = set()
+        self._unaligned: set[str] = set()  # types of vectors
         self.uses_scratch = False
 
     def source(self, name: str, types: Sequence[str], parameters: int) -> str:
@@ -60,7 +65,11 @@ class OpenClCode(Code):
         size = f"__attribute__((reqd_work_group_size({self.group}, 1, 1)))"
         offsets = "  " + " ".join(f"b{n} += o{n};" for n in numbers)
         header = f"kernel {size} void {name}({', '.join(arguments)}) {{"
-        return "\n".join([header, offsets, *self._prologue, *self._body, "}"])
+        typedefs = [
+            f"  typedef struct __attribute__((packed)) {{ {each} v; }} unaligned_{each};"
+            for each in sorted(self._unaligned)
+        ]
+        return "\n".join([header, *typedefs, offsets, *self._prologue, *self._body, "}"])
 
     def _line(self, text: str) -> None:
         self._lines.append("  " * (self._depth if self._lines is self._body else 1) + text)
@@ -145,6 +154,8 @@ class OpenClCode(Code):
 
     def function(self, name: str, *operands: Register) -> Register:
         x, texts = operands[0], [each.text for each in operands]
+        if name == "fabs" and self.is_cpu:
+            return (x.reinterpret("uint32") & _ALL_BUT_SIGN).reinterpret("float32")
         template = {"neg": "-{}", "fma": "{} * {} + {}"}.get(name)
         call = template.format(*texts) if template else f"{name}({', '.join(texts)})"
         result = self._register(call, x.type, x.lanes)
@@ -215,9 +226,10 @@ class OpenClCode(Code):
         """GPUs move a vector at once only through a pointer to vectors, which must be aligned."""
         if lanes == 1:
             return f"*{pointer.text}"
-        if is_aligned and not self.is_cpu:
-            return f"*({_pointer_type(pointer, lanes)}){pointer.text}"
-        return None
+        if self.is_cpu:
+            self._unaligned.add(vector := _spelled(pointer.type, lanes))
+            return f"(({pointer.space} unaligned_{vector} *){pointer.text})->v"
+        return f"*({_pointer_type(pointer, lanes)}){pointer.text}" if is_aligned else None
 
     def read(self, pointer: Pointer, lanes: int, *, is_aligned: bool = False) -> Register:
         load = self._as_vector(pointer, lanes, is_aligned) or f"vload{lanes}(0, {pointer.text})"
