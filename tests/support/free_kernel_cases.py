@@ -27,6 +27,11 @@ def matmul(b):
     return [b.relu(x @ y), x @ b.transpose(x, permutation=[0, 2, 1]) * 0.5]
 
 
+def few_rows(b):
+    x, y = b.input("x", ["batch", 2, "k"]), b.input("y", ["batch", "n", "k"])
+    return [b.relu(x @ b.transpose(y, permutation=[0, 2, 1]))]
+
+
 def weights_in_blocks(b):
     """Products that share an operand, and a lookup in the weights of some of them."""
     x, ids = b.input("x", ["batch", "m", 64]), b.input("ids", ["batch", "m"], "int32")
@@ -248,7 +253,7 @@ FREE_CASES = [
     linear, matmul, integer_products, weights_in_blocks, convolution, winograd, depthwise,
     transposed_convolution, pools, reductions, normalizations, broadcasting, movement, edges,
     indexing, attention, running_sums, lstm, gru, toom_cook, interpolation, masked_attention,
-    quantized_layers, dynamic_quantization, large_filters,
+    quantized_layers, dynamic_quantization, large_filters, few_rows,
 ]  # fmt: skip
 
 

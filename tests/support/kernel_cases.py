@@ -87,6 +87,12 @@ def large_product(m):
     return m.b.matmul(m.floats(rows, depth), m.weights(depth, columns))
 
 
+def few_rows(m):
+    rows, depth = m.pick((1,), (1,), (3,), (8,), (2, 2)), m.pick(64, 65, 79, 257, 4200)
+    batch = m.pick((), (), rows[:-1])
+    return m.b.matmul(m.floats(*rows, depth), _flipped(m, *batch, depth, m.size()))
+
+
 def _convolution(m, channels, features, groups, taps, least, most=17, **window):
     layout = m.pick("nchw", "nhwc")
     x = m.image(layout, channels * groups, least, most)
@@ -357,7 +363,7 @@ FAMILIES = [
     reduction, normalization, elementwise, indexing, integer_product, scaled_product, attention,
     block_product, block_lookup, forest, integer_depthwise, byte_activations,
     dynamic_quantization,
-    large_filter, narrow_groups,
+    large_filter, narrow_groups, few_rows,
 ]  # fmt: skip
 
 

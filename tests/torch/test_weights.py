@@ -128,3 +128,24 @@ def test_graphs_go_with_their_weights(graphs):
     gc.collect()
     gc.collect()
     assert new() is None
+
+
+@pytest.mark.parametrize(
+    ("tokens", "options", "inputs"),
+    [
+        (1, {"backend": "cpu"}, 3),
+        (8, {"backend": "cpu"}, 3),
+        (9, {"backend": "cpu"}, 2),
+        (1, {"backend": "cpu", "compare_weights": False}, 1),
+        (1, {"backend": "reference"}, 1),
+    ],
+)
+def test_weights_that_a_call_reads_once_are_read_where_they_lie(tokens, options, inputs, graphs):
+    model = nn.Sequential(nn.Embedding(300, 256), nn.Linear(256, 300), nn.Linear(300, 5)).eval()
+    fast, ids = compiled(model, **options), torch.arange(tokens)[None]
+    assert_same(fast(ids), model(ids))
+    assert [len(graph.inputs) for graph in graphs] == [inputs]
+    for layer in model[:2]:
+        layer.weight.mul_(-2)
+        assert_same(fast(ids), model(ids))
+    assert len(graphs) == 4 - inputs

@@ -21,6 +21,7 @@ from webnn.compiler.kernels import (
     local_matmul,
     matmul,
     matmul_variants,
+    matvec,
     narrow_winograd,
     recurrent,
     reduction,
@@ -159,6 +160,8 @@ def _launches(step: Step, planner: Planner) -> list[Launch]:
             return scan.plan(step, planner)
         case Recurrence():
             return _all(recurrent.plan(step, planner), planner)
+        case Matmul() if matvec.suits(step, planner):
+            return matvec.plan(step, planner)
         case Matmul():
             return _matmul(step, _dot_for(step, planner), planner)
         case BlockLookup():

@@ -40,6 +40,11 @@ def prefetch_stride(width: int, sharers: Size, data_type: str) -> Size:
     return Dim.min(ceil_div(width, Dim.max(sharers, 1)), _line(data_type))
 
 
+def prefetch_run(start: Cursor, elements: int) -> None:
+    for distance in range(0, elements, _line(start.data_type)):
+        start.code.prefetch(start.moved(distance).address())
+
+
 class Prefetcher:
     """Asks for the memory at `start` bit by bit: `stride` elements for each step of the depth."""
 

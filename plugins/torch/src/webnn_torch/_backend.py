@@ -25,6 +25,7 @@ from webnn.backend import cached_property, describe
 from webnn_torch._aliasing import MemoryUse
 from webnn_torch._composites import StandIns
 from webnn_torch._plan import Plan
+from webnn_torch._read_once import is_read_once
 from webnn_torch._sizes import has_fixed_shape
 from webnn_torch._stitching import stitched
 from webnn_torch._symbolic import LEAST_FREE_SIZE, NeedsFixedSizes, Signature, SymbolicTrace
@@ -86,7 +87,7 @@ class _Trace:
 
     def __call__(self, *arguments: torch.Tensor) -> Any:
         if self._weights is None:
-            self._weights = [i for i, each in enumerate(arguments) if id(each) in self._weight_ids]
+            self._weights = self._compiled_in(arguments)
         compare = self._settings.compare_weights
         snapshots = {i: snapshot_of(arguments[i], compare) for i in self._weights}
         program = self._programs.get(tuple(map(id, snapshots.values())))
@@ -95,6 +96,16 @@ class _Trace:
                 program = self._build(arguments, snapshots)
         program.calls += 1
         return program.run(*arguments)
+
+    def _compiled_in(self, arguments: Sequence[torch.Tensor]) -> list[int]:
+        """The weights, but for those that cost more to compare than to read where they lie."""
+        settings, placeholders = self._settings, self._module.graph.find_nodes(op="placeholder")
+        may_leave_out = settings.compare_weights and settings.context.device.backend == "cpu"
+        return [
+            i
+            for i, (each, node) in enumerate(zip(arguments, placeholders))
+            if id(each) in self._weight_ids and not (may_leave_out and is_read_once(node))
+        ]
 
     def _build(self, arguments: Sequence[torch.Tensor], snapshots: dict[int, Snapshot]) -> _Program:
         (watches, calls), self._last_dropped = self._last_dropped, ({}, 0)
