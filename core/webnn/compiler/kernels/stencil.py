@@ -18,8 +18,9 @@ from math import prod
 import numpy as np
 
 from webnn._types import value_range
-from webnn._types.dim import Size, bounds, ceil_div, known_divisor
+from webnn._types.dim import Size, bounds, ceil_div, is_fixed, known_divisor
 from webnn.compiler.kernels.base import Kernel, Launch, Planner
+from webnn.compiler.kernels.register_tile import prefetch_run
 from webnn.compiler.language import (
     Code,
     Cursor,
@@ -41,10 +42,12 @@ from webnn.compiler.language.sums import SUM_BLOCK
 from webnn.compiler.scheduling.convolution import Convolution
 from webnn.compiler.scheduling.steps import Stencil
 from webnn.compiler.scheduling.titles import flops, title
-from webnn.compiler.scheduling.views import Sizes, View
+from webnn.compiler.scheduling.views import Sizes, View, element_bits
 
 _Y, _X, _TAP_Y, _TAP_X = 1, 2, 3, 4
 _MAX_UNROLLED_TAPS = 16
+_USUAL_STRIDES = 1, 2
+_WORTH_PREFETCHING = 4 << 20  # bytes of an image
 
 
 def _neutral(step: Stencil) -> float:
@@ -62,6 +65,7 @@ class StencilKernel(Kernel):
     unrolls: bool
     is_cpu: bool
     group: int  # channels. The weights have a row of all the features for each rotation.
+    prefetches: bool
 
     @property
     def items(self) -> Sizes:
@@ -119,11 +123,23 @@ class StencilKernel(Kernel):
             if self.is_cpu:
                 for x, is_interior in self._tiles(code):
                     for channel, lanes in code.chunks(self.step.source.shape[-1], self.lanes):
+                        if self.prefetches:
+                            self._prefetch(code, (image, y, x), channel)
                         self._tile(code, (image, y, x, 0, 0, channel), lanes, rows, is_interior)
             else:
                 place = image, y, rest[0] * self.tile, 0, 0, rest[1] * self.lanes
                 for is_interior in code.either(self.unrolls and self._is_interior(code, place[_X])):
                     self._tile(code, place, Lanes(self.lanes), rows, is_interior)
+
+    def _prefetch(self, code: Code, tile: tuple[Int, ...], channel: Int) -> None:
+        """A share of the rows that the tile below will be the first to read, in memory's order."""
+        step = self.step
+        down, across = (step.bounds[axis - 1].strides[axis] for axis in (_Y, _X))
+        assert isinstance(down, int) and isinstance(across, int)
+        pixels, taps = self.tile * across, step.source.shape[_TAP_Y]
+        start = Cursor.of(code, step.source).at(*tile).at(1, axis=_Y).moved(channel * pixels)
+        for row in range(down):
+            prefetch_run(start.at(taps - 1 - row, axis=_TAP_Y), pixels * self.lanes)
 
     def _tile(
         self,
@@ -241,6 +257,17 @@ def in_rotations(step: Convolution) -> Convolution:
     return replace(step, filter=View.constant(rotated.astype(np.float32)))
 
 
+def _is_worth_prefetching(step: Stencil, planner: Planner) -> bool:
+    """The hardware does not foresee a tile's jumps through an image that is not in the cache."""
+    hardware, shape = planner.hardware, step.source.shape
+    down, across = (step.bounds[axis - 1].strides[axis] for axis in (_Y, _X))
+    if not hardware.prefetches or down not in _USUAL_STRIDES or across not in _USUAL_STRIDES:
+        return False
+    elements = planner.typical(prod(shape[:_TAP_Y]) * shape[-1] * down * across)
+    is_large = elements * element_bits(step.source.data_type) // 8 > _WORTH_PREFETCHING
+    return is_large or not is_fixed(shape[:_TAP_Y])
+
+
 def plan(step: Stencil, planner: Planner, group: int = 1) -> list[Launch]:
     hardware, (_, _, width, _, taps, channels) = planner.hardware, step.source.shape
     unrolls = isinstance(taps, int) and taps <= _MAX_UNROLLED_TAPS
@@ -257,7 +284,8 @@ def plan(step: Stencil, planner: Planner, group: int = 1) -> list[Launch]:
         if isinstance(width, int) and width:
             tile = ceil_div(width, ceil_div(width, tile))
     neutral = planner.weights.filled(lanes, _neutral(step), step.source.data_type)
-    kernel = StencilKernel(step, neutral, lanes, tile, unrolls, hardware.is_cpu, group)
+    prefetches = unrolls and _is_worth_prefetching(step, planner)
+    kernel = StencilKernel(step, neutral, lanes, tile, unrolls, hardware.is_cpu, group, prefetches)
     results: Size = prod(step.source.shape[:_TAP_Y]) * channels
     cycles = step.source.size * group // hardware.lanes + results * epilogue // 16
     name, sizes = title(step)
