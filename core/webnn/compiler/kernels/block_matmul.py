@@ -9,6 +9,7 @@ import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import chain
 from math import gcd, prod
 
 import numpy as np
@@ -21,7 +22,7 @@ from webnn.compiler.kernels.microkernels import RegisterTile, Rows, Variant
 from webnn.compiler.kernels.register_tile import TileSums, block_for, unroll_for
 from webnn.compiler.language import Code, Cursor, Int, Register, Variable, fma, maximum, select
 from webnn.compiler.language.conversions import from_memory
-from webnn.compiler.language.dots import BLOCK_DOTS, Dot
+from webnn.compiler.language.dots import BLOCK_DOTS, PMADDUBSW, Dot
 from webnn.compiler.language.elementwise import cost
 from webnn.compiler.language.functions import quantize
 from webnn.compiler.packing import widened
@@ -29,11 +30,16 @@ from webnn.compiler.scheduling.steps import BlockMatmul, Map, Matmul
 from webnn.compiler.scheduling.titles import flops
 from webnn.compiler.scheduling.views import Affine, View, dense_strides
 
-_UNROLLED_WORDS = 4
+_UNROLLED_WORDS = 4  # with more, the sums of `Code.dots` could overflow
 _BYTES_PER_CYCLE = 8  # that memory gives one core
 _PREFETCH_WORDS, _LINE_WORDS = 2048, 16
 _SUMS_IN_FLIGHT = 4  # hide the latency of a multiply-add. More would spill from 16 registers.
 _MANTISSA_BITS, _EXPONENT_MASK = 23, 0x7F800000
+
+Run = list[
+    tuple[Int, list[Cursor]]
+]  # a few words: the number of each, and its place in each vector
+Totals = list[list[Variable]]  # by row, and then by vector of columns
 
 
 def _centred(word: Register, bits: int, zero: Register) -> Iterator[Register]:
@@ -170,20 +176,21 @@ class BlockMatmulKernel(TiledKernel):
             self._prefetch(block.at(first, axis=2), self.format.block_vectors - first)
             yield number, block
 
-    def _words(self, code: Code, block: Cursor) -> Iterator[tuple[Int, list[Cursor]]]:
-        """The number of each word in the block, and its place for each vector of columns."""
+    def _runs(self, code: Code, block: Cursor) -> Iterator[Run]:
         words, vectors = self.format.words, self.format.vectors
         unroll = gcd(words, _UNROLLED_WORDS)
         for first in code.loop(words, 0, unroll):
             start = block.at(first * vectors, axis=2)
             self._prefetch(start, unroll * vectors)
-            for word in range(unroll):
-                yield first + word, [start.at(word * vectors + v, axis=2) for v in range(vectors)]
+            yield [
+                (first + word, [start.at(word * vectors + v, axis=2) for v in range(vectors)])
+                for word in range(unroll)
+            ]
 
     def _weights(self, code: Code, block: Cursor) -> Iterator[tuple[Int, list[Register]]]:
         """Each place in the block, with the weights there less their zero points."""
         zeros, bits = self._zero_points(block), self.format.bits
-        for word, places in self._words(code, block):
+        for word, places in chain.from_iterable(self._runs(code, block)):
             columns = (_centred(x.load(self.lanes), bits, zero) for x, zero in zip(places, zeros))
             for index, vectors in enumerate(zip(*columns)):
                 yield word * self.format.per_word + index, list(vectors)
@@ -232,6 +239,28 @@ class BlockMatmulKernel(TiledKernel):
         for row_sums in sums:
             yield [reduce(operator.add, (part.value for part in parts)) for parts in row_sums]
 
+    def _steps(self, word: Int, place: Cursor) -> list[tuple[Int, Register]]:
+        """A word's weights as vectors of bytes, each after the number of the row's word for it."""
+        stored = place.retyped("uint8").load_stored(4 * self.lanes)
+        if self.format.bits == 8:
+            return [(word, stored)]
+        return [(word * 2, stored & 15), (word * 2 + 1, stored >> 4)]
+
+    def _add_by_words(self, dot: Dot, rows: list[Cursor], run: Run, sums: Totals) -> None:
+        for word, places in run:
+            for steps in zip(*(self._steps(word, place) for place in places)):
+                for row, parts in zip(rows, sums):
+                    for part, (k, weights) in zip(parts, steps):
+                        part.value = row.code.dot(dot, part.value, row.moved(k).load(), weights)
+
+    def _add_by_columns(self, dot: Dot, rows: list[Cursor], run: Run, sums: Totals) -> None:
+        """The weights stay in registers instead of the sums, and each row meets all at once."""
+        for v in range(self.tile.vectors):
+            steps = [step for word, places in run for step in self._steps(word, places[v])]
+            for row, parts in zip(rows, sums):
+                factors = [(row.moved(k).load(), weights) for k, weights in steps]
+                parts[v].value = row.code.dots(dot, parts[v].value, factors)
+
     def _in_integers(
         self, code: Code, rows: list[Cursor], number: Int, block: Cursor
     ) -> Iterator[list[Register]]:
@@ -244,14 +273,9 @@ class BlockMatmulKernel(TiledKernel):
             for each in extras
         ]
         sums = [[Variable(x.broadcast(lanes)) for _ in range(self.tile.vectors)] for x in starts]
-        for word, places in self._words(code, block):
-            stored = [place.retyped("uint8").load_stored(4 * lanes) for place in places]
-            halves = [[x & 15 for x in stored], [x >> 4 for x in stored]]
-            for half, vectors in enumerate(halves if format.bits == 4 else [stored]):
-                for row, parts in zip(rows, sums):
-                    factors = row.at(word * (format.per_word // 4), axis=-2).moved(half).load()
-                    for part, vector in zip(parts, vectors):
-                        part.value = code.dot(dot, part.value, factors, vector)
+        add = self._add_by_columns if dot == PMADDUBSW and len(rows) > 1 else self._add_by_words
+        for run in self._runs(code, block):
+            add(dot, rows, run, sums)
         for extra, parts in zip(extras, sums):
             floats = [part.value.to("float32") for part in parts]
             if format.zero_point is None:
@@ -335,7 +359,7 @@ def plan(step: BlockMatmul, planner: Planner, height: int | None = None) -> list
     is_roomy = hardware.is_cpu and hardware.registers > 16
     unpacks = not dot and 4 * depth * vectors * hardware.lanes <= hardware.scratch_bytes
     if height is None:  # weights that are dequantized in registers leave fewer of them for sums
-        height = (6 if is_roomy else 4) + (2 if unpacks else 0)
+        height = 8 if dot == PMADDUBSW else (6 if is_roomy else 4) + (2 if unpacks else 0)
     are_few = is_at_most(rows, 3 if unpacks else 2)
     for_few = RegisterTile(1, vectors, dot=dot), False, are_few
     for_many = RegisterTile(height, vectors, dot=dot), unpacks, 1 - are_few

@@ -207,6 +207,14 @@ class Code(Renderer):
         """A renderer that has the instruction writes that instead."""
         return dot.in_plain_arithmetic(sums, word, weights)
 
+    def dots(
+        self, dot: Dot, sums: Register, factors: Sequence[tuple[Register, Register]]
+    ) -> Register:
+        """A `dot` for each word and its weights: at most 8 with weights of 4 bits, or else 1."""
+        for word, weights in factors:
+            sums = self.dot(dot, sums, word, weights)
+        return sums
+
     def tile_registers(self, dot: Dot) -> TileRegisters:
         return TileRegisters(self, dot)
 

@@ -198,16 +198,29 @@ class LlvmCode(Code):
     def dot(self, dot: Dot, sums: Register, word: Register, weights: Register) -> Register:
         if dot not in self._module.dots:
             return super().dot(dot, sums, word, weights)
-        x, y, lanes = word.broadcast(sums.lanes), weights, sums.lanes
         if dot == PMADDUBSW:
-            pairs = self._multiplied(dot, lanes, "int16", 2 * lanes, y, x)
-            ones = self.literal(1, "int16", 2 * lanes)
-            return sums + self._multiplied(PMADDWD, lanes, "int32", lanes, pairs, ones)
+            return self.dots(dot, sums, [(word, weights)])
+        x, y, lanes = word.broadcast(sums.lanes), weights, sums.lanes
         if dot == PMADDWD:
             return sums + self._multiplied(dot, lanes, "int32", lanes, x, y.to("int16"))
         if dot == VNNI_REVERSED:
             dot, x, y = VNNI, y, x
         return self._multiplied(dot, lanes, sums.type, lanes, x, y, sums)
+
+    def dots(
+        self, dot: Dot, sums: Register, factors: Sequence[tuple[Register, Register]]
+    ) -> Register:
+        if dot != PMADDUBSW or dot not in self._module.dots:
+            return super().dots(dot, sums, factors)
+        # So few products fit 16 bits, and are widened together.
+        lanes = sums.lanes
+        products = (
+            self._multiplied(dot, lanes, "int16", 2 * lanes, weights, word.broadcast(lanes))
+            for word, weights in factors
+        )
+        pairs = functools.reduce(Register.__add__, products)
+        ones = self.literal(1, "int16", 2 * lanes)
+        return sums + self._multiplied(PMADDWD, lanes, "int32", lanes, pairs, ones)
 
     def _multiplied(
         self, dot: Dot, words: int, type: str, lanes: int, x: Register, y: Register, *sums: Register
