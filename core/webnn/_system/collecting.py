@@ -4,19 +4,19 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_SELDOM = 1000  # collections of the middle generation before a full one; Python's default is 10
+_SELDOM = 20_000  # new objects before a collection; Python's default is 700 or 2,000
 
 
 @contextmanager
 def fewer_collections() -> Iterator[None]:
-    """Put off full collections, which visit every node made so far and free next to nothing."""
+    """Put off collections, which visit the nodes made so far and free next to nothing."""
     usual = gc.get_threshold()
-    if not 0 < usual[2] < _SELDOM:  # an outer block has seen to it, or the program has
+    if not 0 < usual[0] < _SELDOM:  # an outer block has seen to it, or the program has
         yield
         return
     try:
-        gc.set_threshold(*usual[:2], _SELDOM)
+        gc.set_threshold(_SELDOM, *usual[1:])
         yield
     finally:
-        if gc.get_threshold() == (*usual[:2], _SELDOM):
+        if gc.get_threshold() == (_SELDOM, *usual[1:]):
             gc.set_threshold(*usual)
