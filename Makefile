@@ -88,7 +88,8 @@ install-check: $(VENV)/.dev
 FIGURES := benchmarks/.work
 # The README's chart, and the figures behind it.
 bench: $(VENV)/.bench $(FIGURES)/smollm2/model.onnx
-	$(BIN)/python benchmarks/compare.py --json $(FIGURES)/compare.json
+	$(BIN)/python benchmarks/compare.py --json $(FIGURES)/compare.json \
+		--engines "webnn cpu" "ONNX Runtime" OpenVINO "OpenCV DNN"
 	$(BIN)/python benchmarks/shapes.py --json $(FIGURES)/shapes.json
 	$(BIN)/python benchmarks/quantized.py --json $(FIGURES)/quantized.json
 	$(BIN)/python benchmarks/generation.py --json $(FIGURES)/generation.json --model $(FIGURES)/smollm2

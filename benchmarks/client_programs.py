@@ -1,7 +1,7 @@
 """Programs that use packages written for ONNX Runtime. They know nothing of webnn.
 
 Each takes the folder of models, and gives a function and the inputs to call it on. clients.py runs
-this file under each engine, and sends it commands.
+this file under each engine, and sends it a line for each round.
 """
 
 import json
@@ -134,43 +134,6 @@ def fastembed(models):
     return lambda texts: {"scores": np.array(list(engine.embed(texts)))}, batches
 
 
-def _microseconds(session, feed, calls):
-    batches = []
-    for _ in range(7):
-        start = time.perf_counter()
-        for _ in range(calls):
-            session.run(None, feed)
-        batches.append((time.perf_counter() - start) / calls * 1e6)
-    return min(batches)
-
-
-def streaming_costs():
-    """Microseconds for a call that does next to nothing, a step on the host, and Silero's chunk."""
-    import onnx.parser
-    import onnxruntime
-    from silero_vad import load_silero_vad
-
-    def session(graph):
-        model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
-        return onnxruntime.InferenceSession(model.SerializeToString())
-
-    call = session("call (float[n] x) => (float[n] y) { y = Relu(x) }")
-    loop = session("""loop (int64 trips, float[4] x) => (float[4] y) {
-        y = Loop(trips, "", x) <body = trip (int64 i, bool go, float[4] a) => (bool on, float[4] b)
-            { on = Identity(go)  b = Neg(a) }> }""")
-    x, trips = np.ones(4, np.float32), 1000
-    chunk = {
-        "input": _vowels(16000, 1, 120)[None, :576],
-        "state": np.zeros((2, 1, 128), np.float32),
-        "sr": np.array(16000, np.int64),
-    }
-    return {
-        "a call of one small node": _microseconds(call, {"x": x}, 2000),
-        "a step of a Loop": _microseconds(loop, {"trips": np.array(trips), "x": x}, 2) / trips,
-        "a call of Silero VAD": _microseconds(load_silero_vad(onnx=True).session, chunk, 300),
-    }
-
-
 def _use_threads(count):
     """Few clients have an option for it, and the engines count a machine's cores differently."""
     import onnxruntime
@@ -196,13 +159,10 @@ def serve(name, models, threads):
     _use_threads(int(threads))
     run, inputs = globals()[name](Path(models))
     reply(run(inputs[0]))
-    for command in sys.stdin:
-        if command.strip() == "costs":
-            reply(streaming_costs())
-        else:
-            start = time.perf_counter()
-            results = [run(each) for each in inputs]
-            reply((time.perf_counter() - start, results))
+    for _ in sys.stdin:
+        start = time.perf_counter()
+        results = [run(each) for each in inputs]
+        reply((time.perf_counter() - start, results))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import client_setup
 import numpy as np
@@ -92,8 +92,9 @@ class Worker:
         pickle.load(process.stdout)
         self.first_seconds = time.perf_counter() - start
 
-    def ask(self, command: str = "run") -> Any:
-        self._process.stdin.write(f"{command}\n".encode())
+    def ask(self) -> tuple[float, list[dict]]:
+        """The seconds that all the inputs took, and their results."""
+        self._process.stdin.write(b"\n")
         self._process.stdin.flush()
         return pickle.load(self._process.stdout)
 
@@ -122,7 +123,6 @@ class Measured(NamedTuple):
     faults: list[str]
     seconds: tuple[float, float]
     first_seconds: tuple[float, float, float]  # with an empty cache, a warm one, and ONNX Runtime's
-    costs: dict[str, tuple[float, float]]
 
 
 def check(name: str, arguments: argparse.Namespace, cache: str) -> list[str]:
@@ -143,12 +143,10 @@ def measure(name: str, arguments: argparse.Namespace, cache: str) -> Measured:
             for worker in (theirs, ours) if len(times[ours]) % 2 else (ours, theirs):
                 time.sleep(_SETTLING_SECONDS)
                 times[worker].append(worker.ask()[0])
-        costs = [worker.ask("costs") if name == "silero" else {} for worker in times]
     return Measured(
         faults,
         (statistics.median(times[ours]), statistics.median(times[theirs])),
         (cold.first_seconds, ours.first_seconds, theirs.first_seconds),
-        {what: (cost, costs[1][what]) for what, cost in costs[0].items()},
     )
 
 
@@ -157,14 +155,11 @@ def report(results: dict[str, Measured]) -> None:
         "| Client | Stand-in, ms | ONNX Runtime, ms | Ratio | First result, empty cache, s "
         "| Warm cache, s | ONNX Runtime, s |\n|" + " --- |" * 7
     )
-    for name, (_, (ours, theirs), first, _) in results.items():
+    for name, (_, (ours, theirs), first) in results.items():
         cells = [f"{ours * 1e3:.0f}", f"{theirs * 1e3:.0f}", f"{ours / theirs:.2f}"]
         print(f"| {' | '.join([name, *cells, *(f'{each:.1f}' for each in first)])} |")
     mean = statistics.geometric_mean(each.seconds[0] / each.seconds[1] for each in results.values())
     print(f"\nThe geometric mean of the ratios is {mean:.2f}.")
-    for each in results.values():
-        for what, (ours, theirs) in each.costs.items():
-            print(f"The cost of {what} is {ours:.1f} us; ONNX Runtime's is {theirs:.1f} us.")
 
 
 def prepare(names: list[str], work: Path) -> Path:
