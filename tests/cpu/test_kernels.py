@@ -12,6 +12,7 @@ from dot_cases import (
     three_by_three_case,
 )
 from free_kernel_cases import FREE_CASES, calls_of
+from graphs import model_of, normal
 from guard_pages import computed_in_guards, guard_cpu_memory
 from kernel_cases import FAMILIES, assert_as_the_reference, kernel_case, tile_case
 
@@ -102,6 +103,15 @@ def test_each_microkernel_below_at_and_above_its_size(tile, monkeypatch, arena_g
     context, plans = context_with([tile.dot], monkeypatch)
     assert_right_in_guards(context, *tile_case(tile, _best.lanes))
     assert dots_in(plans[0].kernels) == {tile.dot} - {None}
+
+
+@pytest.mark.parametrize(("rows", "is_packed"), [(1, False), (8, False), (9, True)])
+def test_a_matrix_that_a_call_gives_is_packed_only_for_many_rows(rows, is_packed, monkeypatch):
+    context, plans = context_with([], monkeypatch)
+    inputs = {"x": normal(rows, 100), "w": normal(70, 100)}
+    model = model_of(lambda b, x, w: b.gemm(x, w, b_transpose=True), **inputs)
+    assert_right_in_guards(context, model, inputs)
+    assert (plans[0].arena_bytes > 0) == is_packed
 
 
 @pytest.mark.parametrize("dot", BLOCK_DOTS, ids=str)

@@ -15,7 +15,7 @@ import pyopencl as cl
 import pyopencl.array
 import pytest
 from graphs import model_of, normal
-from opencl_devices import AS_GPU, backend_as, cl_context, context_as, traits_as
+from opencl_devices import AS_CPU, AS_GPU, backend_as, cl_context, context_as, traits_as
 
 import webnn
 import webnn_opencl
@@ -34,6 +34,17 @@ def rewriting_source(monkeypatch, change):
         return change(source), uses_scratch
 
     monkeypatch.setattr(_executable, "program_source", rewritten)
+
+
+def test_kernels_for_a_cpu_call_no_function_to_move_a_vector(monkeypatch):
+    """Most builds of PoCL would not inline it."""
+    sources = []
+    rewriting_source(monkeypatch, lambda source: sources.append(source) or source)
+    x, context = normal(9, 70), context_as(**AS_CPU)
+    graph = context.compile(model_of(lambda b, x: b.abs(x @ b.transpose(x)), x=x))
+    (y,) = context.compute(graph, {"x": x}).values()
+    np.testing.assert_allclose(y, abs(x @ x.T), atol=1e-4)
+    assert not any(name in sources[-1] for name in ("vload", "vstore", "fabs"))
 
 
 def test_state_stays_on_the_device_between_dispatches(monkeypatch):
