@@ -1,5 +1,6 @@
 """Which instructions a CPU gets, what they compile to, and what happens when one is wrong."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -73,6 +74,18 @@ def test_each_dot_compiles_to_its_instruction(name, features, dot, expected, pla
     assert target.dots == (dot,)
     text = assembly(target, _self_test.case_for(dot)[0], plans)
     assert [each for each in expected if each not in text] == []
+
+
+@pytest.mark.parametrize("name", ["avx2", "avx512"])
+def test_the_repair_of_nan_takes_no_register_from_winograds_products(name, plans):
+    b = webnn.GraphBuilder()
+    x, filter = b.input("x", [1, 56, 56, 64]), b.constant(np.ones((64, 64, 3, 3)))
+    model = b.model({"y": b.conv2d(x, filter, padding=[1] * 4, input_layout="nhwc")})
+    blocks = re.split(r"\.LBB\w+:", assembly(TARGETS[name].only([]), model, plans))
+    loops = [block.partition(" j")[0] for block in blocks if "prefetcht1" in block]
+    products = [loop for loop in loops if loop.count("vfmadd") >= 20 and "vbroadcastss" in loop]
+    assert products
+    assert not any(re.search(r"mm\d+, \S*\(%rsp\)", loop) for loop in products)
 
 
 def test_the_name_of_a_cpu_gives_it_no_dots():

@@ -141,7 +141,7 @@ class NarrowWinogradKernel(Kernel):
                 if self.filter:
                     total.value += value
         if self.filter:
-            with code.when(is_spoiled(total.value)):
+            with code.when(is_spoiled(total.value), is_rare=True):
                 filter = Cursor.of(code, self.filter).at(feature, axis=-1)
                 self._mend(code, (image, top, left), filter, sums, count)
         target = EpilogueCursor.of(code, self.epilogue).at(image, top, left, feature)

@@ -263,7 +263,7 @@ class ToomCookKernel(Kernel):
                 every.value += results[0] + results[-1]
                 for place, result in zip(places, results):
                     place.store(result)
-            with code.when(is_spoiled(every.value)):
+            with code.when(is_spoiled(every.value), is_rare=True):
                 for n in code.loop(_RESULTS):
                     moved = tile._replace(start=tile.start + n * self.dilation)
                     self._directly(code, moved, feature, own.at(0, n))

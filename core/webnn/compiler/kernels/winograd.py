@@ -187,7 +187,7 @@ class WinogradKernel(Kernel):
                 for tile in code.loop(tiles):
                     self._transform_columns(code, sums.at(tile), every_point)
                     self._store(code, first + tile, sums.at(tile), feature)
-                with code.when(is_spoiled(every_point.value)):
+                with code.when(is_spoiled(every_point.value), is_rare=True):
                     for tile in code.loop(tiles):
                         self._mend(code, first + tile, sums.at(tile), weights, feature)
 

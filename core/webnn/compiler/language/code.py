@@ -135,20 +135,21 @@ class Code(Renderer):
                 result = each if result is True else each & result
         return result
 
-    def either(self, condition: Register | bool) -> Iterator[bool]:
+    def either(self, condition: Register | bool, *, is_rare: bool = False) -> Iterator[bool]:
         """Both arms of a branch."""
         if isinstance(condition, bool):
             yield condition
             return
-        for arm, truth in zip(self.branch(condition), (True, False)):
+        for arm, truth in zip(self.branch(condition, is_rare), (True, False)):
             with arm, self._scope():
                 yield truth
 
     @contextmanager
-    def when(self, condition: Register | bool) -> Iterator[None]:
+    def when(self, condition: Register | bool, *, is_rare: bool = False) -> Iterator[None]:
+        """Unless it `is_rare`, its loops may take registers from the loops outside it."""
         if condition is False:
             condition = self.literal(0, "bool")
-        for truth in self.either(condition):
+        for truth in self.either(condition, is_rare=is_rare):
             if truth:
                 yield
 

@@ -101,7 +101,9 @@ class Renderer(ABC):
     ) -> AbstractContextManager[Register]: ...
 
     @abstractmethod
-    def branch(self, condition: Register) -> tuple[AbstractContextManager[None], ...]:
+    def branch(
+        self, condition: Register, is_rare: bool
+    ) -> tuple[AbstractContextManager[None], ...]:
         """The arm for true and the one for false. Both are to be entered, in that order."""
 
     @abstractmethod

@@ -48,6 +48,8 @@ _BINARY = {  # for floats, signed integers and unsigned ones
     "!=": ("fcmp une", "icmp ne", "icmp ne"),
     "in": ("", "icmp ult", ""),
 }
+# LLVM takes each loop for 32 trips, so only the longest odds outweigh a deep nest of them.
+_RARELY = f', !prof !{{!"branch_weights", i32 1, i32 {2**31 - 1}}}'
 _LEADING_TYPE = re.compile(r"^(?:<.*?>|\w+)", re.MULTILINE)
 _INTRINSICS = {"fabs": "fabs", "sqrt": "sqrt", "fma": "fmuladd"}
 _DOTS = {  # the intrinsic for so many lanes, and the type of its factors
@@ -459,9 +461,12 @@ class LlvmCode(Code):
         self._lines.append(f"br {typed(goes_on)}, label %{body}, label %{after}")
         self._begin(after)
 
-    def branch(self, condition: Register) -> tuple[AbstractContextManager[None], ...]:
+    def branch(
+        self, condition: Register, is_rare: bool
+    ) -> tuple[AbstractContextManager[None], ...]:
         yes, no, after = (self._name() for _ in range(3))
-        self._lines.append(f"br {typed(condition)}, label %{yes}, label %{no}")
+        odds = _RARELY if is_rare else ""
+        self._lines.append(f"br {typed(condition)}, label %{yes}, label %{no}{odds}")
 
         @contextmanager
         def arm(block: str) -> Iterator[None]:

@@ -264,7 +264,9 @@ class OpenClCode(Code):
         with self._block(f"for (int {i} = {start.text}; {i} < {stop.text}; {i} += {step.text})"):
             yield Register(self, i, "index")
 
-    def branch(self, condition: Register) -> tuple[AbstractContextManager[None], ...]:
+    def branch(
+        self, condition: Register, is_rare: bool
+    ) -> tuple[AbstractContextManager[None], ...]:
         return self._block(f"if ({condition.text})"), self._block("else")
 
     def identifier(self, name: str) -> Register:
