@@ -104,6 +104,16 @@ def between_products(subgraph: Subgraph) -> set[Node]:
     return {node for node in readers if node.output not in seen}
 
 
+def attention_weights(subgraph: Subgraph) -> set[Node]:
+    """The softmaxes whose rows are only summed over, by matrix products."""
+    seen = set(subgraph.outputs)
+    for node in subgraph.nodes:
+        seen.update(node.inputs[1:] if node.operator is ops.matmul else node.inputs)
+    softmaxes = (node for node in subgraph.nodes if node.operator is ops.softmax)
+    along_rows = (node for node in softmaxes if node.options.axis == node.output.rank - 1)
+    return {node for node in along_rows if node.output not in seen}
+
+
 def keep_tails(*operators: ops.Operator, tanh_cancels: bool = False) -> Mend:
     """Replace these activations on float32, with a form from here or else their decomposition.
 
@@ -114,7 +124,7 @@ def keep_tails(*operators: ops.Operator, tanh_cancels: bool = False) -> Mend:
     forms = _FORMS | {ops.tanh: _tanh_by_fraction} if tanh_cancels else _FORMS
 
     def mender(subgraph: Subgraph) -> Callable[[Node], list[Node] | None]:
-        hidden = between_products(subgraph)
+        hidden = between_products(subgraph) | attention_weights(subgraph)
 
         def pieces(node: Node) -> list[Node] | None:
             operator = node.operator

@@ -259,21 +259,11 @@ def _(net: Net, node: Node, x: Port) -> Port:
     return net.relaid(y, "nchw", layout)
 
 
-def _only_summed_over(net: Net, node: Node) -> bool:
-    """Whether each row of a softmax only goes into matrix products, as in attention."""
-    y = node.output
-    return (
-        node.options.axis == y.rank - 1
-        and y not in net.results
-        and all(r.operator is ops.matmul and r.inputs[1] is not y for r in net.readers[y])
-    )
-
-
 @lower(ops.softmax)
 def _(net: Net, node: Node, x: Port) -> Port:
     # Softmax gives no subnormal result, and leaves a NaN in its place with zeros beside it.
     # Neither shows in a product.
-    if _only_summed_over(net, node):
+    if node in net.attention_weights:
         return net.emit("Softmax", x, axis=node.options.axis)
     axis = node.options.axis
     line = [1 if index == axis else size for index, size in enumerate(node.output.shape)]

@@ -25,6 +25,7 @@ from webnn.backend import (
     pack_four_bit,
     permutation,
 )
+from webnn.backend.mending import attention_weights
 from webnn_openvino._lowering.sizes import Sizes
 
 Port: TypeAlias = Any  # an openvino.Output
@@ -115,6 +116,7 @@ class Net:
         self.in_integers = in_integers
         self.sizes = Sizes(self.emit)
         self.results = frozenset(subgraph.outputs)
+        self.attention_weights = attention_weights(subgraph)
         self.writers = {value: node for node in subgraph.nodes for value in node.outputs}
         self.readers: dict[Value, list[Node]] = defaultdict(list)
         self.variables = set(subgraph.inputs)  # OpenVINO may fold any other value
