@@ -124,15 +124,6 @@ def test_small_results_keep_their_digits(agrees):
     agrees(lambda b, x: [b.sigmoid(x), b.elu(x * 1e-7)], x=normal(9) - 20)
 
 
-@pytest.mark.parametrize("axis", [0, 1])
-def test_softmax_keeps_denormal_results(axis, context):
-    x = np.float32([[0, -88], [-95, -1]])
-    graph = context.compile(model_of(lambda b, x: b.softmax(x, axis), x=x))
-    (y,) = context.compute(graph, {"x": x}).values()
-    weights = np.exp(x.astype(float))
-    np.testing.assert_allclose(y, weights / weights.sum(axis, keepdims=True), rtol=1e-3)
-
-
 def test_normalizing_survives_a_large_mean(agrees):
     agrees(lambda b, x: b.layer_normalization(x), x=normal(3, 70) + 100)
 

@@ -9,7 +9,6 @@ from webnn.backend import Executable, Node, OpenDevice, Subgraph
 from webnn.backend.mending import (
     centre_normalizations,
     compile_for_any_length,
-    keep_tails,
     keeping_nan,
     mended,
     split_long_sums,
@@ -23,8 +22,6 @@ from webnn_onnx._session import CPU_PROVIDER, Session, session_options
 
 # LayerNormalization needs no centring: its running mean of a flat line is exact.
 _SUMS = (split_long_sums, centre_normalizations(ops.instance_normalization))
-# Without AVX-512, Softmax gives no subnormal result.
-_TAILS = (*TAILS, keep_tails(ops.softmax))
 
 
 @cache
@@ -48,7 +45,7 @@ class CpuDevice(OpenDevice):
     def __init__(self, threads: int, precision: str) -> None:
         self._threads = threads
         is_fast = precision == "fast"
-        self._mends = _SUMS if is_fast else (*_SUMS, *_TAILS)
+        self._mends = _SUMS if is_fast else (*_SUMS, *TAILS)
         self._declined = {} if is_fast else inexact_kernels()
         self._declined.pop(ops.sigmoid, None)  # it is mended instead
         self._kernels = CpuKernels(saturates, exact=precision == "exact")

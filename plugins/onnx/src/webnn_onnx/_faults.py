@@ -50,5 +50,6 @@ def _half_sigmoid_in_pieces(node: Node) -> list[Node] | None:
 
 TAILS = (
     keep_tails(ops.gelu, ops.sigmoid, ops.tanh, ops.hard_swish),
+    keep_tails(ops.softmax),  # without AVX-512, its kernel gives no denormal result
     Mend(lambda subgraph: _half_sigmoid_in_pieces),
 )
