@@ -49,6 +49,7 @@ _CPU_CACHE_MIN_NODES = 32
 _CPU_CACHE_MAX_BYTES_PER_NODE = 256 << 10
 
 _CPU_KEPT_KERNELS = 512  # of each kind. Each new shape adds some, and 5,000 would take gigabytes.
+_TOO_MUCH_FUSION = "Can't allocate registers for a snippet"
 
 _SUMS = (
     split_long_sums,
@@ -129,12 +130,20 @@ class OpenVinoDevice(OpenDevice):
                 return core().import_model(io.BytesIO(blob), self._name, config)
         in_integers = products.runs_in_integers(subgraph, saturates)
         model = build_model(subgraph, self._device.type, in_integers)
-        compiled = core().compile_model(model, self._name, config)
+        compiled = self._compile_model(model, config)
         if key:
             with suppress(RuntimeError):  # not every device can export every model
                 compiled.export_model(stream := io.BytesIO())
                 cache.put(key, stream.getbuffer())
         return compiled
+
+    def _compile_model(self, model: Any, config: dict[str, str]) -> Any:
+        try:
+            return core().compile_model(model, self._name, config)
+        except RuntimeError as error:
+            if _TOO_MUCH_FUSION not in str(error):
+                raise
+            return core().compile_model(model, self._name, config | {"SNIPPETS_MODE": "DISABLE"})
 
     def _cache_pays(self, subgraph: Subgraph) -> bool:
         nodes, weights = len(subgraph.nodes), sum(value.nbytes for value in subgraph.constants)
