@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # However its roundings fall, a float32 sum of this many terms of one sign is right to 1e-4.
 LONGEST_SUM = 4096
 _BLOCK = 256
+_MOST_TAPS = 1024  # of one channel. They may be all alike, as in a pool, and then drift the most.
 _PRODUCT_BLOCK = 1024  # longer, since each block has a whole matrix for its result
 _MOST_PARTS = 64
 
@@ -124,9 +125,9 @@ def pool(b: GraphBuilder, node: Node, x: Operand) -> Operand:
     return relaid(b, x if is_mean else b.sqrt(x), "nchw", layout)
 
 
-def _parts(size: int, terms_each: int) -> Iterator[tuple[int, int]]:
+def _parts(size: int, terms_each: int, most_terms: int = LONGEST_SUM) -> Iterator[tuple[int, int]]:
     """The start and length of runs of `size` items. Very many take several rounds of cutting."""
-    length = max(LONGEST_SUM // terms_each, ceil_div(size, _MOST_PARTS))
+    length = max(most_terms // terms_each, ceil_div(size, _MOST_PARTS))
     count = ceil_div(size, length)
     for index in range(count):
         start, stop = size * index // count, size * (index + 1) // count
@@ -184,7 +185,7 @@ def _by_taps(b: GraphBuilder, node: Node, x: Operand, filter: Operand) -> Iterat
     x = padded(b, x, x_axis, slide.before, slide.after)
     padding = list(options.padding)
     padding[2 * side : 2 * side + 2] = 0, 0
-    for start, length in _parts(slide.taps, min(axes[1 - side].taps, LONGEST_SUM)):
+    for start, length in _parts(slide.taps, axes[1 - side].taps, _MOST_TAPS):
         reach = (slide.count - 1) * slide.stride + (length - 1) * slide.dilation + 1
         strip = narrowed(b, x, x_axis, start * slide.dilation, reach)
         weights = narrowed(b, filter, filter_axis, start, length)
