@@ -78,7 +78,7 @@ def test_equal_kernels_are_compiled_once():
 
 def test_layers_that_differ_only_in_size_share_a_kernel():
     def layers(b, x):
-        for width in (512, 128, 384):
+        for width in (512, 128, 256):  # which take the same tile, with vectors of any width
             x = b.relu(x @ b.constant(normal(x.shape[1], width)))
         return x
 

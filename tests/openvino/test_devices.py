@@ -1,6 +1,7 @@
 """Devices and their settings. GPUs and NPUs are made up."""
 
 import platform
+from ctypes.util import find_library
 from types import SimpleNamespace
 
 import pytest
@@ -46,6 +47,7 @@ def test_the_cpu_takes_its_settings(power, precision):
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="no GPU plugin")
+@pytest.mark.skipif(not find_library("OpenCL"), reason="the GPU plugin needs an OpenCL loader")
 @pytest.mark.parametrize("precision", ["default", "exact", "fast"])
 def test_the_real_gpu_plugin_is_told_not_to_quantize_activations(precision):
     """It lists its properties without a device. A key that it did not list would be left out."""

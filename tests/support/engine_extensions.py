@@ -10,6 +10,7 @@ from graphs import on_reference
 import webnn
 from webnn import Dim
 from webnn.importing import Budget, Emitter
+from webnn_openvino._integer_kernels import saturates
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ def dequantized(b, weights, scales):
 
 
 def small_network(b, random, data_type, layout):
-    """Its weights have 7 bits, so that it runs in integers on every CPU."""
+    """Its weights have 7 bits, so that no CPU saturates their sums."""
     low = np.iinfo(data_type).min
 
     def layer(x, features, groups=1, **window):
@@ -73,7 +74,10 @@ def small_network(b, random, data_type, layout):
 def test_a_quantized_network_runs_in_integers(device, b, random, data_type, layout):
     model = small_network(b, random, data_type, layout)
     run, native = compiled(device, model)
-    assert {"quantized_conv2d", "quantized_matmul"} <= native
+    # Without VNNI, OpenVINO would halve the weights that meet signed activations.
+    is_inexact = device.startswith("openvino") and data_type == "int8" and saturates()
+    products = {"quantized_conv2d", "quantized_matmul"}
+    assert products & native == (set() if is_inexact else products)
     for sizes in ((2, 8, 9, 12), (1, 8, 5, 2)):
         x = random.standard_normal([sizes["nchw".index(a)] for a in layout], np.float32)
         actual, expected = run(x=x), on_reference(model, {"x": x})
