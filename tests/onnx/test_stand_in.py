@@ -351,3 +351,12 @@ def test_a_negative_first_bin_has_the_phase_plus_pi(ort):
     real, imaginary = s.run(None, {"x": np.full((1, 20, 1), -1, np.float32)})[0][0, 0]
     assert real == pytest.approx(-20)
     assert 0 < imaginary < 1e-4
+
+
+def test_a_real_bin_that_cancels_has_a_phase(ort):
+    """An exporter's atan2 divides the parts, so two exact zeros would give NaN."""
+    s = session("(float[1, 20, 1] x) => (float[1, 11, 2] y) { y = DFT<onesided = 1>(x) }", ort=ort)
+    x = np.float32([1, 1, -1, -1] * 5).reshape(1, 20, 1)
+    bins = s.run(None, {"x": x})[0][0, [0, 10]]
+    np.testing.assert_allclose(bins, 0, atol=1e-4)
+    assert bins.any(axis=1).all()

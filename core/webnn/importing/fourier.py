@@ -35,6 +35,20 @@ def _basis(b: Emitter, parts: int, rows: int, columns: int, length: int, sign: i
     return np.stack([np.stack([z.real, z.imag], 1) for z in (roots, roots * 1j)[:parts]])
 
 
+def _blur_real_bins(table: Array, length: int, sign: int) -> None:
+    """Give the first and the middle bin a tiny imaginary part, as ONNX Runtime's rounding does.
+
+    Exporters spell atan2 as atan(imaginary / real). An exact zero would give a negative first bin
+    the phase -pi, where PyTorch has +pi, and NaN to a bin whose real part happens to cancel. The
+    factors are uneven, so that the two parts do not cancel together.
+    """
+    rows, _, columns = table.shape
+    factors = sign * 2.0**-60 * (1 + 2.0**-14 * np.cos(np.arange(rows) ** 2))
+    table[:, 1, 0] = factors
+    if length % 2 == 0 and (middle := length // 2) < columns:
+        table[:, 1, middle] = -factors * table[:, 0, middle]
+
+
 def _free_basis(b: Emitter, parts: int, rows: int, columns: int, length: int, sign: int) -> Operand:
     """As `_basis`, computed when the model runs."""
     steps = t.counting(b, [rows, 1], "int64") * t.counting(b, [columns], "int64")
@@ -86,9 +100,7 @@ def _transform(b: Emitter, x: Operand, length: int, columns: int, sign: int) -> 
     else:
         table = _basis(b, parts, rows, columns, length, sign)
         if parts == 1 and length & (length - 1):
-            # At such lengths ONNX Runtime's rounding gives a negative first bin the phase +pi, as
-            # PyTorch has it. Exporters' atan2 would turn an exact zero into -pi.
-            table[0, :, 1, 0] = sign * 2.0**-60
+            _blur_real_bins(table[0], length, sign)
         basis = b.constant(table, "float32")
     matrix = b.reshape(basis, [parts * rows, 2 * columns])
     return b.reshape(b.matmul(b.reshape(x, [signals, parts * rows]), matrix), [signals, 2, columns])
