@@ -36,9 +36,8 @@ _PREFETCH_WORDS, _LINE_WORDS = 2048, 16
 _SUMS_IN_FLIGHT = 4  # hide the latency of a multiply-add. More would spill from 16 registers.
 _MANTISSA_BITS, _EXPONENT_MASK = 23, 0x7F800000
 
-Run = list[
-    tuple[Int, list[Cursor]]
-]  # a few words: the number of each, and its place in each vector
+# A few words: the number of each, and its place for each vector of columns.
+Run = list[tuple[Int, list[Cursor]]]
 Totals = list[list[Variable]]  # by row, and then by vector of columns
 
 
